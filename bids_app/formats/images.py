@@ -134,4 +134,4 @@ class Volume:
 
 
 def sidecar(image: Path) -> Path:
-    return image.with_name(image.name.removesuffix(".nii.gz") + ".json")
+    return image.with_name(image.name.removesuffix(".gz").removesuffix(".nii") + ".json")

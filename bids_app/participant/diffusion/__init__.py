@@ -1,0 +1,1 @@
+"""Diffusion-weighted images to skeleton maps, tractograms and connectomes."""

@@ -1,0 +1,1 @@
+"""Putting every volume where it belongs: motion, eddy currents and susceptibility."""

@@ -1,0 +1,1 @@
+"""What is done to the signal in place: noise, ringing, shading, masks and tensors."""

@@ -1,0 +1,1 @@
+"""From a corrected series to streamlines, matrices and the index by skeleton voxel."""

@@ -1,0 +1,59 @@
+"""The one way in which other programs are run."""
+
+import logging
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from bids_app.errors import RETRY_EXIT_CODE, UsageError, UserError
+
+log = logging.getLogger(__name__)
+
+LINES_SHOWN = 8
+
+
+class CommandError(UserError):
+    """Another program failed."""
+
+
+def find_program(*names: str, suite: str) -> str:
+    """The first of a program's `names` that is on the PATH."""
+    if found := next(filter(shutil.which, names), None):
+        return found
+    raise UsageError(
+        f"--engine asks for {suite}, but {' or '.join(names)} is not on the PATH. Install "
+        f"{suite}, or use the builtin engine for that stage."
+    )
+
+
+def run_command(
+    arguments: Sequence[object],
+    *,
+    folder: Path | None = None,
+    environment: Mapping[str, str] | None = None,
+    check: bool = True,
+) -> str:
+    """Run in `folder`, with `environment` added to ours. Returns both output streams as one."""
+    words = [str(argument) for argument in arguments]
+    log.debug("Running %s", shlex.join(words))
+    done = subprocess.run(
+        words,
+        cwd=folder,
+        env=os.environ | dict(environment or {}),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    log.debug("%s", done.stdout)
+    if check and done.returncode:
+        ending = "\n".join(done.stdout.strip().splitlines()[-LINES_SHOWN:])
+        error = CommandError(f"{shlex.join(words)} ended with code {done.returncode}:\n{ending}")
+        if done.returncode == -9:  # killed, most often for want of memory
+            error.exit_code = RETRY_EXIT_CODE
+        raise error
+    return done.stdout
