@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -28,3 +29,10 @@ def real_data():
     if not folder:
         pytest.skip("set NEUROSTRATA_TEST_DATA to run the tests on real data")
     return Path(folder).resolve(strict=True)
+
+
+@pytest.fixture(scope="session")
+def mrtrix():
+    """Where the real data are, as in CI, a missing MRtrix3 fails its tests instead."""
+    if not shutil.which("tckgen") and not os.environ.get("NEUROSTRATA_TEST_DATA"):
+        pytest.skip("install MRtrix3 to run the tests of the external engine")
