@@ -13,7 +13,7 @@ import nibabel as nib
 
 from bids_app.errors import DataError, UsageError, UserError
 from bids_app.formats.layout import OutputLayout
-from bids_app.participant.anatomy.reading import UNREADABLE
+from bids_app.inputs.images import UNREADABLE
 from bids_app.participant.anatomy.targets import Target, choose_targets, write_shared_files
 from bids_app.participant.anatomy.template import Template
 from bids_app.runtime.cache import StepCache

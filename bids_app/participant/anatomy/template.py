@@ -10,8 +10,8 @@ import numpy as np
 
 from bids_app.errors import DataError
 from bids_app.formats.images import FWHM_PER_SIGMA, Volume
+from bids_app.inputs.images import UNREADABLE
 from bids_app.participant.anatomy.morphology import fill_holes
-from bids_app.participant.anatomy.reading import UNREADABLE
 from bids_app.runtime.resources import TEMPLATE
 
 MENINGES_MM = 2.0
