@@ -1,0 +1,22 @@
+"""Removing the coils' shading from a diffusion series."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bids_app.formats.images import Volume
+from bids_app.formats.series import Series
+from bids_app.participant.anatomy.bias import correct_bias
+
+
+def remove_bias(series: Series, mask: Volume) -> Series:
+    """Divide every volume by one N4 field from the mean unweighted image, which spares tensors."""
+    b0 = series.b0
+    inside = mask.data & (b0.data > 0)
+    # With no zero in the image, the field can be read back everywhere.
+    image = b0.like(np.where(inside, b0.data / np.median(b0.data[inside]), 1))
+    field = image.data / correct_bias(image, mask.like(inside)).data
+    known = field[inside]
+    # Beyond the brain the field is extrapolated, and must not blow up the background.
+    field = np.clip(field, known.min(), known.max()) / np.exp(np.log(known).mean())
+    return replace(series, data=series.data / field[..., None].astype(np.float32))
