@@ -1,1 +1,19 @@
-"""From a corrected series to streamlines, matrices and the index by skeleton voxel."""
+"""Fibre orientations, streamlines and the networks that they form."""
+
+from bids_app.participant.diffusion.tractography.connectivity import (
+    Connectivity,
+    connect,
+    memory_gb,
+)
+from bids_app.participant.diffusion.tractography.mrtrix import check_mrtrix
+from bids_app.participant.diffusion.tractography.nodes import place_nodes
+from bids_app.participant.diffusion.tractography.segmentation import tissues_from_diffusion
+
+__all__ = [
+    "Connectivity",
+    "check_mrtrix",
+    "connect",
+    "memory_gb",
+    "place_nodes",
+    "tissues_from_diffusion",
+]
