@@ -16,7 +16,7 @@ NUCLEI, BRAINSTEM, CEREBELLUM = 1, 2, 3
 # In MRtrix3's order. Its fifth tissue, lesions, is left empty.
 CORTEX, DEEP_GREY, WHITE, FLUID, OUTSIDE = range(5)
 
-NUCLEUS_RIM_MM = 2.0
+NUCLEUS_RIM_MM = 3.2
 BRAINSTEM_EXIT_MM = 6.0
 MARGIN_MM = 3.0
 

@@ -35,11 +35,12 @@ def estimate_responses(
     candidates = candidates[:: -(-len(candidates) // MAX_CANDIDATES)]
     fibre = _first_guess(np.median(means[candidates], axis=0), np.unique(gradients.shells), lmax)
     responses, signal = Responses(fibre, np.column_stack(isotropic)), signal[candidates]
+    brightness = np.maximum(means[candidates, 0], 0.5 * fibre[0, 0])
     for _ in range(ROUNDS):
         amplitudes = deconvolve(signal, gradients, responses) @ harmonics(axes(), lmax).T
         second, first = np.sort(amplitudes * peaks(amplitudes), axis=1)[:, -2:].clip(1e-9).T
-        # Tournier et al. (2013): a high peak with no rival.
-        chosen = _top(np.sqrt(first) * (1 - second / first) ** 2, SINGLE_FIBRE_SHARE)
+        # A high peak with no rival (Tournier et al., 2013), and not merely a bright voxel.
+        chosen = _top(np.sqrt(first / brightness) * (1 - second / first) ** 2, SINGLE_FIBRE_SHARE)
         cosines = _main_directions(amplitudes[chosen]) @ gradients.directions.T
         fibre = np.zeros_like(fibre)
         fibre[0, 0] = signal[chosen][:, rows == 0].mean()

@@ -20,7 +20,7 @@ def axes() -> np.ndarray:
     for _ in range(40):
         cosines = points @ points.T
         np.fill_diagonal(cosines, 0)
-        points -= 2e-6 * (cosines / (1 - cosines**2) ** 2.5) @ points
+        points -= 2e-4 * (cosines / (1.005 - cosines**2) ** 1.5) @ points
         points /= np.linalg.norm(points, axis=1, keepdims=True)
     return points
 

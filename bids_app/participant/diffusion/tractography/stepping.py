@@ -114,7 +114,7 @@ def next_heading(
         for _ in range(MAX_DRAWS):
             state, pick, chance = draw(state)
             turn = np.uint32(pick * cone.n_turns[heading])
-            onward = np.int64(cone.turns[heading, turn, 0])
+            onward = int(cone.turns[heading, turn, 0])
             middle = interpolate(field.amplitudes, around, cone.turns[heading, turn, 1])
             end = interpolate(field.amplitudes, around, onward % N_AXES)
             # One branch, not three: the processor cannot guess any of them.

@@ -30,7 +30,9 @@ from bids_app.participant.diffusion.tractography.stepping import (
 )
 from bids_app.participant.diffusion.tractography.streamlines import Streamlines
 
-MIN_STEPS, MAX_STEPS = round(MIN_LENGTH_MM / STEP_MM), round(MAX_LENGTH_MM / STEP_MM)
+# The last step at each end may be half as long, and reaches a little into grey matter.
+MIN_STEPS = round(MIN_LENGTH_MM / STEP_MM) + 1
+MAX_STEPS = round(MAX_LENGTH_MM / STEP_MM)
 HALF_STEP = np.float32(STEP_MM / 2)
 MAX_RETREATS = 24
 RETREATS_PER_STEP = 2
