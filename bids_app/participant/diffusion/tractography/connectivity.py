@@ -48,7 +48,7 @@ def connect(
 ) -> Connectivity:
     """Seed until `n_seeds` streamlines are accepted, and filter them down to `n_streamlines`.
 
-    `mask` lies on the grid of `series`, and `deep` on that of `tissues`.
+    `deep` lies on the grid of `tissues`. The other images may have grids of their own.
     """
     if engine not in ("builtin", "mrtrix"):
         raise ValueError(f"There is no tractography engine named {engine!r}.")
@@ -64,7 +64,8 @@ def connect(
                 f"{labels.data.max():g}. Number its regions from 1 without gaps."
             )
     lmax = choose_lmax(series.gradients)
-    mask = mask.like(mask.data > 0)
+    grid = series.volume(0)
+    mask = grid.like(mask.onto(grid, order=0).data > 0)
     compartments = Compartments.of(tissues, deep, mask)
     settings = {"lmax": lmax, "n_seeds": n_seeds, "n_streamlines": n_streamlines, "seed": seed}
     tally = Tally(nodes, n_nodes, skeleton_points)

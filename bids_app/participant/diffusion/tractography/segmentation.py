@@ -23,8 +23,11 @@ def tissues_from_diffusion(
     `prior` holds the template's tissues on the grid of `series`. It keeps crossing fibres, whose
     anisotropy is as low as the cortex's, in the white matter.
     """
-    inside = mask.data > 0
-    gm, wm, csf = (tissue.data[inside] for tissue in (prior.gm, prior.wm, prior.csf))
+    grid = series.b0
+    inside = mask.onto(grid, order=0).data > 0
+    gm, wm, csf, anisotropy, diffusivity = (
+        image.onto(grid, order=0).data[inside] for image in (prior.gm, prior.wm, prior.csf, fa, md)
+    )
     if not (wm > 0.5).any():
         raise DataError(
             "The template's white matter lies outside the diffusion images' brain mask. Check the "
@@ -32,11 +35,11 @@ def tissues_from_diffusion(
         )
     expected = np.column_stack([gm, wm, np.maximum(csf, 1 - gm - wm)]).clip(0) + PRIOR_FLOOR
     expected /= expected.sum(axis=1, keepdims=True)
-    b0 = series.b0.data[inside]
+    b0 = grid.data[inside]
     features = np.column_stack(
         [
-            np.sqrt(fa.data[inside].clip(0, 1)),
-            np.log(md.data[inside].clip(MIN_DIFFUSIVITY)),
+            np.sqrt(anisotropy.clip(0, 1)),
+            np.log(diffusivity.clip(MIN_DIFFUSIVITY)),
             np.log((b0 / b0.mean()).clip(0.05)),
         ]
     ).astype(float)
@@ -47,7 +50,7 @@ def tissues_from_diffusion(
         shares = softmax(evidence + np.log(expected), axis=1) + 1e-12
     maps = np.zeros((3, *inside.shape), np.float32)
     maps[:, inside] = shares.T
-    return Tissues(*map(mask.like, maps))
+    return Tissues(*map(grid.like, maps))
 
 
 def _log_density(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
