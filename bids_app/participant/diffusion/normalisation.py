@@ -3,14 +3,16 @@
 from pathlib import Path
 
 import numpy as np
+from nibabel.affines import from_matvec
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
 from bids_app.errors import DataError
 from bids_app.formats.images import Volume
 from bids_app.participant.anatomy.morphology import dilate, erode
 from bids_app.participant.anatomy.normalisation import jacobian
 from bids_app.participant.anatomy.pose import find_pose
-from bids_app.participant.anatomy.registration import Warp, fit_matrix, fit_warp
+from bids_app.participant.anatomy.registration import RegistrationError, Warp, fit_matrix, fit_warp
 
 WHITE_MATTER_FA = 0.2
 COARSE_MM, FINE_MM = 4.0, 2.0
@@ -19,6 +21,10 @@ ITERATIONS = (15, 4)
 GAP_RADIUS_MM = 8.0
 # The pose search expects its first image to be the smaller, by about this much.
 POSE_ENLARGEMENT = 1.2
+# Further starts, in degrees, until one convinces. None turns the head over: a header that wrong
+# may have swapped left and right too, and should fail.
+TURNS = np.vstack([np.zeros(3), 45 * np.eye(3), -45 * np.eye(3)])
+CONVINCING_MATCH = 0.55
 
 
 def prepare_fa(fa: Volume) -> Volume:
@@ -28,7 +34,7 @@ def prepare_fa(fa: Volume) -> Volume:
     keeps tracts that reach the surface. The edge of the image is not a surface.
     """
     values = np.clip(np.nan_to_num(fa.data), 0, 1).astype(np.float32)
-    inner = ndimage.binary_erosion(values > 0, border_value=1)
+    inner = ndimage.binary_erosion(ndimage.binary_fill_holes(values > 0), border_value=1)
     total, share = (ndimage.uniform_filter(a, 3, np.float64) for a in (values * inner, inner))
     cap = np.divide(total, share, out=np.zeros_like(total), where=share > 0.5 / 27)
     return fa.like(np.where(inner, values, np.minimum(values, cap.astype(np.float32))))
@@ -58,11 +64,24 @@ def normalise_fa(
 
 def _fit_affine(template: Volume, fa: Volume, seed: int) -> np.ndarray:
     """The template is fitted to the person, because only the template is sure to be whole."""
-    enlarge = np.diag([*[POSE_ENLARGEMENT] * 3, 1])
-    start = find_pose(template, Volume(fa.data, enlarge @ fa.affine)) @ enlarge
     fixed, moving = (image.coarsen(COARSE_MM, margin_mm=8) for image in (fa.trim(), template))
     brain = fixed.like(fa.like(fa.data > 0).onto(fixed).data > 0.9)
-    return np.linalg.inv(fit_matrix(fixed, moving, start, kind="Affine", seed=seed, mask=brain))
+    best, best_match = None, -np.inf
+    for turn in TURNS:
+        guess = from_matvec(POSE_ENLARGEMENT * Rotation.from_rotvec(turn, degrees=True).as_matrix())
+        start = find_pose(template, Volume(fa.data, guess @ fa.affine)) @ guess
+        try:
+            matrix = fit_matrix(fixed, moving, start, kind="Affine", seed=seed, mask=brain)
+        except RegistrationError:
+            continue
+        match = _correlation(fixed, moving.onto(fixed, matrix), brain.data)
+        if match > best_match:
+            best, best_match = matrix, match
+        if match > CONVINCING_MATCH:
+            break
+    if best is None:
+        raise RegistrationError("The FA map overlaps the template from no starting position.")
+    return np.linalg.inv(best)
 
 
 def _scanned(template: Volume, fa: Volume, matrix: np.ndarray) -> Volume:
@@ -80,8 +99,14 @@ def _scanned(template: Volume, fa: Volume, matrix: np.ndarray) -> Volume:
 def _quality(template: Volume, fa: Volume, warp: Warp) -> dict[str, float]:
     covered = warp.pull(fa.like(fa.data > 0), template).data > 0.99
     white = covered & (template.data > WHITE_MATTER_FA)
-    warped = warp.pull(fa, template).data
     return {
-        "template_correlation": float(np.corrcoef(warped[white], template.data[white])[0, 1]),
-        "smallest_jacobian": float(jacobian(warp, template).data[covered].min()),
+        "template_correlation": _correlation(template, warp.pull(fa, template), white),
+        "smallest_jacobian": float(jacobian(warp, template).data[covered].min(initial=1)),
     }
+
+
+def _correlation(first: Volume, second: Volume, where: np.ndarray) -> float:
+    one, other = first.data[where], second.data[where]
+    if not (where.any() and np.ptp(one) and np.ptp(other)):
+        return 0.0
+    return float(np.corrcoef(one, other)[0, 1])

@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from bids_app.errors import DataError
 from bids_app.formats.images import Volume
-from bids_app.formats.series import Series
+from bids_app.formats.series import Run, Series
 from bids_app.participant.anatomy.morphology import dilate, erode, fill_holes, largest_piece
 
 SHADING_FWHM_MM = 30.0
@@ -19,11 +19,13 @@ ROUNDS = 3
 
 def brain_mask(series: Series) -> Volume:
     image = _even_contrast(series)
-    tissue = image.like(image.data > bright_level(image.data))
+    name = series.name if isinstance(series, Run) else "the diffusion series"
+    core = _core(image.like(image.data > bright_level(image.data)), name)
     for _ in range(ROUNDS):
-        tissue = image.like(image.data > TISSUE_LEVEL * _brightness(image, _core(tissue)))
+        tissue = image.like(image.data > TISSUE_LEVEL * _brightness(image, core))
+        core = _core(tissue, name)
     # The extra voxel brings back the crowns of the gyri, which the erosion rounded off.
-    reach = dilate(_core(tissue), BRIDGE_RADIUS_MM + image.voxel_mm.min())
+    reach = dilate(core, BRIDGE_RADIUS_MM + image.voxel_mm.min())
     return _close(largest_piece(image.like(tissue.data & reach.data)))
 
 
@@ -46,12 +48,12 @@ def _even_contrast(series: Series) -> Volume:
     return Volume(np.sqrt(means[0]) * np.sqrt(means[-1]), series.affine)
 
 
-def _core(tissue: Volume) -> Volume:
+def _core(tissue: Volume, name: str) -> Volume:
     core = erode(tissue, max(BRIDGE_RADIUS_MM, tissue.voxel_mm.min()))
     if not core.data.any():
         raise DataError(
-            "No brain was found in the diffusion images: they hold no solid bright region. "
-            "Look at them, and convert the series again or leave it out."
+            f"No brain was found in {name}: it holds no solid bright region. "
+            "Look at the images, and convert the series again or leave it out."
         )
     return largest_piece(core)
 

@@ -5,8 +5,6 @@ import numpy as np
 from bids_app.formats.images import Volume
 from bids_app.formats.series import Series
 
-LEAST_NEIGHBOUR_CORRELATION = 0.4
-
 
 def neighbour_correlation(series: Series, mask: Volume) -> float:
     """The mean correlation of each weighted volume with its nearest in q-space (Yeh et al. 2019).
