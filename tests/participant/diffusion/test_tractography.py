@@ -27,6 +27,9 @@ CROSSING = [((0, 0, 0), (0.94, 0.34, 0), 20), ((0, 0, 0), (-0.26, 0.94, 0.22), 2
 LONG_AND_SHORT = [((0, -10, 0), (1, 0, 0), 21), ((0, 10, 0), (1, 0, 0), 7)]
 UPRIGHT = [((0, 0, 0), (0, 0, 1), 14)]
 RADIUS_MM, CAP_MM = 5, 5
+NOISE_FLOOR = 30
+# A plane of whole millimetres, which only the first of the crossing bundles goes through.
+SKELETON = np.mgrid[12:13, -20:20, -20:20].reshape(3, -1).T + 0.5
 STORAGE = {
     "RAS": np.eye(3),
     "LAS": np.diag([-1.0, 1, 1]),
@@ -53,17 +56,19 @@ def anatomy(points, bundles):
     return np.array(masks), nodes
 
 
-def phantom(bundles, axes=STORAGE["RAS"], noise_sd=10):
+def phantom(bundles, axes=STORAGE["RAS"]):
     """The arguments of `connect`."""
     gradients = even_gradients(30, 2000, 2)
     points, affine = grid(2, axes)
     masks, nodes = anatomy(points, [(c, d, half + 2) for c, d, half in bundles])
     b, white = gradients.bvals, masks.any(axis=0)
-    data = np.where(nodes[..., None], 1100 * np.exp(-b * 9e-4), 2000 * np.exp(-b * 3e-3))
+    # MRtrix3 needs more grey matter than the caps hold to estimate its response.
+    grey = (nodes > 0) | (points[..., 2] > 12)
+    data = np.where(grey[..., None], 1100 * np.exp(-b * 9e-4), 2000 * np.exp(-b * 3e-3))
     cosines = np.array([direction for _, direction, _ in bundles]) @ gradients.directions.T
     shares = masks[:, white] / masks[:, white].sum(axis=0)
     data[white] = shares.T @ (1000 * np.exp(-b * (3e-4 + 1.4e-3 * cosines**2)))
-    data += np.random.default_rng(0).normal(0, noise_sd, data.shape)
+    data = np.hypot(data, NOISE_FLOOR) + np.random.default_rng(0).normal(0, 5, data.shape)
     mask = Volume(np.linalg.norm(points, axis=-1) < 29, affine)
 
     points, fine = grid(1.5)
@@ -76,8 +81,8 @@ def phantom(bundles, axes=STORAGE["RAS"], noise_sd=10):
         "deep": Volume(np.zeros_like(nodes), fine),
         "nodes": {"caps": Volume(nodes, fine)},
         "n_nodes": {"caps": 5},
-        "skeleton_points": points[masks[0]],
-        "skeleton_voxels": np.flatnonzero(masks[0]),
+        "skeleton_points": SKELETON,
+        "skeleton_voxels": np.arange(len(SKELETON)),
         "engine": "builtin",
         "n_seeds": 3000,
         "n_streamlines": 1000,
@@ -119,11 +124,10 @@ def test_streamlines_keep_to_the_step_and_the_turn(tracked):
         assert (headings[1:] * headings[:-1]).sum(axis=1).min() > np.cos(np.radians(45.1))
 
 
-def test_the_index_gives_the_network_of_one_bundle(crossing, tracked):
-    beyond_the_crossing = np.flatnonzero(crossing["skeleton_points"][:, 0] > 10)
-    network, whole = tracked.index.network(beyond_the_crossing, "caps"), tracked.matrices["caps"]
-    assert 0.9 * whole[0, 1] < network[0, 1] <= whole[0, 1]
-    assert network[2, 3] == 0
+def test_the_index_gives_the_network_of_one_bundle(tracked):
+    network = tracked.index.network(np.arange(len(SKELETON)), "caps")
+    np.testing.assert_array_equal(network[1], tracked.matrices["caps"][1])
+    assert network[0, 1] > 0 and network[2, 3] == 0
 
 
 @pytest.mark.parametrize("storage", ["LAS", "sagittal", "oblique"])
@@ -132,14 +136,11 @@ def test_storage_does_not_change_the_connectome(tracked, storage):
     np.testing.assert_allclose(matrix, tracked.matrices["caps"], atol=60)
 
 
-def test_a_mirrored_table_spoils_the_tracking(crossing, tracked):
+def test_a_mirrored_table_spoils_the_tracking(crossing):
     series = crossing["series"]
     mirrored = replace(series, gradients=series.gradients.turned(STORAGE["LAS"]))
-    try:
-        facts = connect(**crossing | {"series": mirrored}).facts
-    except DataError:
-        return
-    assert facts["share_accepted"] < 0.5 * tracked.facts["share_accepted"]
+    with pytest.raises(DataError, match="Check the gradient table"):
+        connect(**crossing | {"series": mirrored})
 
 
 def test_the_filter_undoes_the_advantage_of_a_long_bundle():

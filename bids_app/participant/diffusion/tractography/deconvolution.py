@@ -14,8 +14,8 @@ MIN_DIRECTIONS = 12
 DISTINCT_DEGREES = 8.0
 # Forbidding negative lobes determines somewhat more coefficients than there are directions.
 COEFFICIENTS_PER_DIRECTION = 1.5
-ITERATIONS = 60
-PENALTY = 0.2
+ITERATIONS = 100
+PENALTY = 0.1
 RELAXATION = 1.8
 BLOCK_VOXELS = 256
 
