@@ -94,7 +94,7 @@ def whole_head(work):
     """Report the overlap with FreeSurfer, and return the image as we strip it."""
     plan, scan = make_plan(work / "head"), Scan("sub-0001")
     path = real_data() / "raw/bids-t1w/sub-0001/anat/sub-0001_T1w.nii.gz"
-    record, seconds, peak = in_fresh_process(process, plan, scan, [path], [])
+    record, seconds, peak = in_fresh_process(process, plan, scan, [path])
     files = name_images(plan, scan, [])
     gm, wm, mask = (Volume.load(files[role].path).data for role in ("gm", "wm", "mask"))
     aseg = freesurfer("sub-0001", "aseg").data
@@ -141,7 +141,7 @@ def report_alignment(name, warps, plan):
 
 def report_threads(work, scan, path, record, threads):
     plan = make_plan(work / f"threads{threads}")
-    again, *_ = in_fresh_process(process, plan, scan, [path], [], threads=threads)
+    again, *_ = in_fresh_process(process, plan, scan, [path], threads=threads)
     first = Volume.load(work / "stripped" / record.measures["gm"]).data
     second = Volume.load(plan.layout.root / again.measures["gm"]).data
     change = abs(first - second)[Volume.load(plan.targets[0].mask("gm")).data > 0]
@@ -163,8 +163,8 @@ def main(work):
     plan, ours, theirs = make_plan(work / "stripped"), {}, {}
     for person, path in images.items():
         scan = Scan(person)
-        record, seconds, peak = in_fresh_process(process, plan, scan, [path], [])
-        _, cached, _ = in_fresh_process(process, plan, scan, [path], [])
+        record, seconds, peak = in_fresh_process(process, plan, scan, [path])
+        _, cached, _ = in_fresh_process(process, plan, scan, [path])
         transforms, peer_seconds, peer_peak = in_fresh_process(
             default_chain, path, plan.template["t1w-template"], work / person
         )

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 ANALYSES = ("subtypes", "factors", "outcome")
-MEASURES = ("gm", "wm")
+TISSUE_MEASURES = ("gm", "wm")
+MEASURES = ("fa", "connectome", *TISSUE_MEASURES)
+EXTERNAL_ENGINES = {"denoise": "mrtrix", "eddy": "fsl", "tracking": "mrtrix"}
 
 
 def number(kind: type, low: float, high: float = float("inf")) -> Callable[[str], Any]:
@@ -68,9 +70,8 @@ def analysis(text: str) -> tuple[str, str]:
 
 
 def engine(text: str) -> str:
-    if text.rpartition("=")[2] != "builtin":
-        raise ValueError("this version has only the builtin engine")
-    return "builtin"
+    by_stage = (f"{s}={tool}" for s, own in EXTERNAL_ENGINES.items() for tool in ("builtin", own))
+    return one_of("builtin", "external", *by_stage)(text.lower().replace("mrtrix3", "mrtrix"))
 
 
 def option(
@@ -98,6 +99,13 @@ def column(role: str) -> Any:
 class AnatomySettings:
     resolution_mm: float = option("voxel size of the tissue maps", number(float, 1, 8), 2.0)
     smoothing_fwhm_mm: float = option("Gaussian smoothing", number(float, 0, 30), 8.0)
+
+
+@dataclass(frozen=True)
+class ConnectomeSettings:
+    n_seeds: int = option("streamlines before filtering", number(int, 1000, 10**7), 3_000_000)
+    n_streamlines: int = option("streamlines after it", number(int, 100, 10**7), 1_000_000)
+    nodes288: bool = option("also make the matrix of Qin's 288 nodes", default=True)
 
 
 @dataclass(frozen=True)
@@ -146,18 +154,41 @@ class Settings:
     skip_bids_validation: bool = option("do not run the BIDS validator", default=False)
 
     measures: tuple[str, ...] = option(
-        "what to compute: gm, wm (default: all)",
+        f"what to compute: {', '.join(MEASURES)} (default: all that the data allow)",
         one_of(*MEASURES),
         (),
         metavar="NAME",
         section="Participant level",
     )
-    engine: tuple[str, ...] = option("processing engine", engine, ("builtin",), metavar="NAME")
+    anat_only: bool = option("make no measure from diffusion images", default=False)
+    engine: tuple[str, ...] = option(
+        "builtin, external, or by stage: denoise=mrtrix eddy=fsl tracking=mrtrix",
+        engine,
+        ("builtin",),
+        metavar="NAME",
+    )
+    ignore: tuple[str, ...] = option(
+        "process diffusion images without these: fieldmaps, t1w", str.lower, (), metavar="WHAT"
+    )
+    b0_threshold: float = option(
+        "the largest b-value of an unweighted volume", number(float, 0, 400), 100.0, metavar="B"
+    )
+    fix_gradients: bool = option(
+        "mend a gradient table whose axes are flipped or swapped, instead of stopping",
+        default=False,
+    )
+    atlas: tuple[tuple[str, Path], ...] = option(
+        "a further atlas for connectomes: labels in FSL's MNI152 space",
+        named_path,
+        (),
+        metavar="NAME=PATH",
+    )
+    keep_tractogram: bool = option("keep the streamlines, as a TRX file", default=False)
     output_spaces: tuple[str, ...] = option(
         "further TemplateFlow spaces, such as MNI152NLin6Asym:res-2", default=(), metavar="SPACE"
     )
     resource: tuple[tuple[str, Path], ...] = option(
-        "replace a template", named_path, (), metavar="NAME=PATH"
+        "replace a template or an atlas", named_path, (), metavar="NAME=PATH"
     )
     sloppy: bool = option("coarse and fast, for tests only", default=False)
 
@@ -186,6 +217,18 @@ class Settings:
     )
     add_measure: tuple[tuple[str, Path], ...] = option(
         "a table with a row a scan, or an .npz", named_path, (), metavar="NAME=PATH"
+    )
+    skeleton: str = option(
+        "template, or sample to make the white-matter skeleton from the sample's mean FA",
+        one_of("template", "sample"),
+        "template",
+        metavar="NAME",
+    )
+    min_coverage: float = option(
+        "leave out a diffusion scan that covers less than this share of what most do",
+        number(float, 0, 1),
+        0.9,
+        metavar="SHARE",
     )
     apply_model: Path | None = option("score people with a saved model", path, metavar="PATH")
 
@@ -253,5 +296,14 @@ class Settings:
     stop_on_first_crash: bool = option("start no participant after a failure", default=False)
 
     anatomy: AnatomySettings = AnatomySettings()
+    connectome: ConnectomeSettings = ConnectomeSettings()
     subtypes: SubtypeSettings = SubtypeSettings()
     factors: FactorSettings = FactorSettings()
+
+    @property
+    def engines(self) -> dict[str, str]:
+        """Each stage's tool. A choice for one stage outranks ``builtin`` and ``external``."""
+        general = [name for name in self.engine if "=" not in name][-1:]
+        usual = dict.fromkeys(EXTERNAL_ENGINES, "builtin")
+        chosen = dict(pair(name) for name in self.engine if "=" in name)
+        return (EXTERNAL_ENGINES if general == ["external"] else usual) | chosen

@@ -16,12 +16,9 @@ from bids_app.settings import Settings
 LEVELS = ("participant", "group")
 # Options of fMRIPrep and QSIPrep that turn up in pasted job scripts and cannot change our results.
 WITHOUT_EFFECT: dict[str, dict[str, Any]] = {
-    "--anat-only": {"action": "store_true"},
-    "--b0-threshold": {},
     "--fs-license-file": {},
     "--fs-no-reconall": {"action": "store_true"},
     "--fs-subjects-dir": {},
-    "--ignore": {"nargs": "+"},
     "--notrack": {"action": "store_true"},
 }
 NOT_AVAILABLE = {
@@ -53,7 +50,7 @@ def describe(option: Field) -> str:
     default = option.default
     if default is None or default is False or default == ():
         return option.metadata["help"]
-    shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
+    shown = " ".join(map(str, default)) if isinstance(default, tuple) else str(default).lower()
     return f"{option.metadata['help']} (default: {shown})"
 
 

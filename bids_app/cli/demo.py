@@ -12,9 +12,11 @@ from bids_app.runtime.machine import thread_variables
 
 MARKER = ".neurostrata-demo"
 RAW_HEADS = {"sub-001": 1.0, "sub-002": 0.8}  # participant → thickness of the grey matter
+CONFIG = "[connectome]\nnodes288 = false  # the simulated template has one small atlas\n"
 PREAMBLE = """\
-Two people's coarse, simulated T1w images go through the real participant level (--sloppy).
-The group's measures, fa and thickness, are simulated directly as numbers for all 270 people.
+Two people's coarse, simulated T1w images, and diffusion runs of one of them, go through the real
+participant level (--sloppy). The group's measures, fa and thickness, are simulated directly as
+numbers for all 270 people.
 """
 
 
@@ -29,7 +31,9 @@ def _demo(folder: Path) -> int:
         raise OutputError(f"{folder} is not empty. Give the demo a new folder.")
     os.environ.update(thread_variables(1))
     from bids_app.cli.scorecard import print_scorecard
-    from bids_app.simulate.heads import write_head, write_template
+    from bids_app.simulate.atlases import write_diffusion_resources
+    from bids_app.simulate.diffusion import write_opposite_runs
+    from bids_app.simulate.heads import write_head
     from bids_app.simulate.study import write_study
 
     print(PREAMBLE, file=sys.stderr)
@@ -43,11 +47,15 @@ def _demo(folder: Path) -> int:
         )
         for seed, (name, scale) in enumerate(RAW_HEADS.items())
     }
-    resources = [f"{name}={path}" for name, path in write_template(folder / "template").items()]
+    write_opposite_runs(study.bids_dir / "sub-001" / "ses-pre" / "dwi", "sub-001_ses-pre", seed=0)
+    resources = [
+        f"{n}={path}" for n, path in write_diffusion_resources(folder / "template").items()
+    ]
+    (config := folder / "participant.toml").write_text(CONFIG, encoding="utf-8")
     measures = [f"{name}={path}" for name, path in study.measures.items()]
     output = folder / "derivatives"
     levels = {
-        "participant": ["--sloppy", "--resource", *resources],
+        "participant": ["--sloppy", "--config", str(config), "--resource", *resources],
         "group": [
             *("--add-measure", *measures),
             *("--analysis", "subtypes", "factors", "outcome:fa", "outcome:thickness"),

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bids_app.cli import exit_code
 from bids_app.cli.arguments import Parser
+from bids_app.runtime.resources import DOWNLOADS
 from bids_app.runtime.spaces import fetch_spaces
 
 USUAL_SPACES = ("MNI152NLin6Asym:res-1:res-2", "MNI152NLin2009cAsym:res-1:res-2")
@@ -13,13 +14,13 @@ USUAL_SPACES = ("MNI152NLin6Asym:res-1:res-2", "MNI152NLin2009cAsym:res-1:res-2"
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(
         prog="neurostrata-fetch",
-        description="Download the templates of extra output spaces, for use without internet. "
-        "The default space needs no download.",
+        description="Download the templates and atlases of the diffusion measures, and those of "
+        "extra output spaces, for use without internet. gm and wm need no download.",
     )
     parser.add_argument("folder", type=Path, metavar="DIR", help="the folder to fill")
     parser.add_argument(
         "--output-spaces",
-        nargs="+",
+        nargs="*",
         default=USUAL_SPACES,
         metavar="SPACE",
         help=f"TemplateFlow references (default: {' '.join(USUAL_SPACES)})",
@@ -28,6 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fetch(folder: Path, output_spaces: Sequence[str]) -> int:
+    for resource in DOWNLOADS.values():
+        print(f"{resource.fetch(folder)} (licence: {resource.licence})")
     for space in fetch_spaces(output_spaces, folder / "templateflow"):
         print(space.t1w)
     print(f"To use them, set NEUROSTRATA_RESOURCES={folder.absolute()}")

@@ -11,9 +11,13 @@ from rich.table import Table
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import adjusted_rand_score
 
+from bids_app.formats.images import Volume
 from bids_app.formats.layout import OutputLayout
+from bids_app.formats.matrices import read_matrix
 from bids_app.formats.record import read_records
 from bids_app.reports.words import format_p, with_interval
+from bids_app.simulate import diffusion
+from bids_app.simulate.atlases import true_fa
 from bids_app.simulate.study import PlantedStudy
 
 
@@ -26,7 +30,7 @@ class Row(NamedTuple):
 
 def print_scorecard(study: PlantedStudy, heads: dict[str, dict[str, float]], output: Path) -> bool:
     """Returns whether everything was recovered."""
-    rows = [*_volumes(heads, output), *_group(study, output / "group")]
+    rows = [*_volumes(heads, output), *_diffusion(output), *_group(study, output / "group")]
     table = Table("", "Planted", "Found", "Recovered")
     for row in rows:
         table.add_row(*row[:3], "yes" if row.recovered else "NO")
@@ -37,12 +41,38 @@ def print_scorecard(study: PlantedStudy, heads: dict[str, dict[str, float]], out
 
 
 def _volumes(heads: dict[str, dict[str, float]], output: Path) -> Iterator[Row]:
-    for record in read_records(OutputLayout(output)):
+    for record in (r for r in read_records(OutputLayout(output)) if r.workflow == "anatomy"):
         planted, found = heads[record.participant_id]["gm_ml"], record.quality["gm_ml"]
         close = abs(found / planted - 1) < 0.1
         yield Row(
             f"Grey matter, {record.participant_id}", f"{planted:.0f} mL", f"{found:.0f} mL", close
         )
+
+
+def _diffusion(output: Path) -> Iterator[Row]:
+    records = {record.workflow: record for record in read_records(OutputLayout(output), "sub-001")}
+    planted = diffusion.FIELD_HZ * diffusion.READOUT_S * diffusion.VOXEL_MM
+    found = records["diffusion"].quality["largest_distortion_mm"]
+    yield Row(
+        "Distortion, sub-001", f"{planted:.1f} mm", f"{found:.1f} mm", abs(found - planted) < 2
+    )
+
+    truth = true_fa(seed=0)
+    fitted = Volume.load(next(output.glob("sub-001/*/dwi/*space-T1w*param-fa*.nii.gz"))).onto(truth)
+    r = np.corrcoef(truth.data[truth.data > 0], fitted.data[truth.data > 0])[0, 1]
+    yield Row("FA, sub-001", "three bundles", f"r = {r:.2f} with their map", r > 0.9)
+
+    record = records["connectome"]
+    counts = read_matrix(
+        *(output / files["connectome"] for files in (record.measures, record.masks))
+    )
+    across = counts.filter(like="lh_", axis=0).filter(like="rh_", axis=1).to_numpy()
+    yield Row(
+        "Connectome, sub-001",
+        "arcs join like regions",
+        f"{np.trace(across) / across.sum():.0%} of crossing streamlines",
+        np.trace(across) > 2 * across.sum() / len(across),
+    )
 
 
 def _group(study: PlantedStudy, group: Path) -> Iterator[Row]:

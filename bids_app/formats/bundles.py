@@ -19,7 +19,7 @@ def save_bundle(path: Path, value: Any, *, anonymous: bool = False) -> None:
     arrays: dict[str, Any] = {}
     content = pack(value, arrays, anonymous=anonymous)
     with writing(path.with_suffix(".npz")) as partial:
-        np.savez(partial, allow_pickle=False, **arrays)
+        np.savez_compressed(partial, allow_pickle=False, **arrays)
     header = {"format_version": FORMAT_VERSION, "neurostrata_version": __version__}
     write_json(path, header | {"content": content})
 

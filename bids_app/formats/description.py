@@ -8,7 +8,10 @@ from bids_app.runtime.files import read_json, write_json, write_text
 
 NAME = "Neurostrata"
 # What BIDS has no released rule for.
-IGNORED = ("*.html", "figures", "log", "logs", "group", "earlier", "*_xfm.*")
+IGNORED = (
+    "*.html", "figures", "log", "logs", "group", "earlier", "*_xfm.*", "*_dwimap.*",
+    "*_timeseries.*", "*_relmat.*", "*_nodeindices.*", "*_tractogram.*", "*_index.*",
+)  # fmt: skip
 README = """\
 Derivatives of a BIDS dataset, written by Neurostrata.
 

@@ -133,5 +133,17 @@ class Volume:
         return self.blur_to(voxel_mm).onto(self.grid(voxel_mm, margin_mm))
 
 
+def save_volumes(path: Path, volumes: dict[str, Volume]) -> None:
+    """Several, each on its own grid, in one ``.npz``."""
+    arrays: dict[str, Any] = {f"{name}/affine": v.affine for name, v in volumes.items()}
+    arrays |= {name: volume.data for name, volume in volumes.items()}
+    np.savez(path, **arrays)
+
+
+def load_volumes(path: Path) -> dict[str, Volume]:
+    with np.load(path) as file:
+        return {n: Volume(file[n], file[f"{n}/affine"]) for n in file if f"{n}/affine" in file}
+
+
 def sidecar(image: Path) -> Path:
-    return image.with_name(image.name.removesuffix(".gz").removesuffix(".nii") + ".json")
+    return image.with_name(image.name.partition(".")[0] + ".json")

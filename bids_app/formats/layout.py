@@ -7,7 +7,7 @@ from bids_app.study.scan import Scan
 
 ENTITY_ORDER = (
     "acq", "rec", "dir", "run", "hemi", "space", "atlas", "seg", "scale", "res", "den", "label",
-    "from", "to", "mode", "desc",
+    "model", "param", "meas", "from", "to", "mode", "desc",
 )  # fmt: skip
 
 
@@ -23,6 +23,9 @@ class OutputLayout:
     @property
     def group(self) -> Path:
         return self.root / "group"
+
+    def relative(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
 
     def scan_file(self, scan: Scan, folder: str, ending: str, **entities: str) -> Path:
         """A BIDS name such as ``sub-01/anat/sub-01_label-GM_probseg.nii.gz``.

@@ -1,8 +1,10 @@
-"""Gather the participant level's maps into measures."""
+"""Gather the participant level's maps and matrices into measures."""
 
 import json
 import zlib
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,16 +15,25 @@ from nibabel.filebasedimages import ImageFileError
 
 from bids_app.errors import DataError
 from bids_app.formats.layout import OutputLayout
+from bids_app.formats.matrices import read_matrix, read_nodes
 from bids_app.formats.record import ScanRecord
+from bids_app.methods.skeleton import Projection
 from bids_app.runtime.parallel import parallel_map
-from bids_app.study.geometry import Voxels
+from bids_app.study.geometry import Edges, Geometry, Skeleton, Voxels
 from bids_app.study.measure import Measure
+from bids_app.study.scan import Scan
 
 MEMORY_MAP_BYTES = 2**28
+LOGARITHM = "Connectomes were analysed as log(1 + streamline count)."
 
 
-def available_measures(records: list[ScanRecord]) -> list[str]:
-    return sorted({name for record in records for name in record.measures})
+def available_measures(records: list[ScanRecord]) -> dict[str, bool]:
+    """For each, whether it is analysed without being named."""
+    return dict(sorted((n, n not in r.secondary) for r in records for n in r.measures))
+
+
+def records_of(records: list[ScanRecord], name: str) -> dict[Scan, ScanRecord]:
+    return {record.scan: record for record in records if name in record.measures}
 
 
 def gather_measure(layout: OutputLayout, records: list[ScanRecord], name: str) -> Measure:
@@ -33,49 +44,110 @@ def gather_measure(layout: OutputLayout, records: list[ScanRecord], name: str) -
     usable = [record for record in relevant if record.scan not in unusable]
     if not usable:
         scan, reason = next(iter(unusable.items()))
-        raise DataError(f"No scan has a usable {name} map. For example, {scan.name}: {reason}")
+        raise DataError(f"No scan has a usable {name}. For example, {scan.name}: {reason}")
     _require_one_processing(usable, name)
 
-    first = usable[0]
-    mask_img = _load(layout.root / first.masks[name])
-    background = _load(layout.root / first.background).get_fdata(dtype=np.float32)
-    mask = np.asarray(mask_img.dataobj) > 0
+    first, sentences = usable[0], (sentence for record in usable for sentence in record.methods)
+    geometry, is_volume = _geometry(layout, first, name), first.geometry == "voxels"
     return Measure(
         name,
         [record.scan for record in usable],
-        np.broadcast_to(np.float32(np.nan), (len(usable), int(mask.sum()))),
-        Voxels(mask, mask_img.affine, first.space, background),
-        is_volume=True,
-        head_size=np.array([record.head_size_ml for record in usable], float),
+        unread(len(usable), geometry),
+        geometry,
+        is_volume=is_volume,
+        is_secondary=name in first.secondary,
+        head_size=np.array([r.head_size_ml for r in usable], float) if is_volume else None,
         unusable=unusable,
-        processing=first.processing,
-        methods=list(dict.fromkeys(sentence for record in usable for sentence in record.methods)),
+        processing=_processing(first, name),
+        variants={record.scan: record.variant for record in usable if record.variant},
+        methods=[*dict.fromkeys(sentences), *[LOGARITHM] * isinstance(geometry, Edges)],
     )
+
+
+def unread(n_scans: int, geometry: Geometry) -> np.ndarray:
+    n_features = int(geometry.mask.sum()) if isinstance(geometry, Voxels) else len(geometry.names)
+    return np.broadcast_to(np.float32(np.nan), (n_scans, n_features))
 
 
 def read_values(
     layout: OutputLayout, records: list[ScanRecord], measure: Measure, scratch: Path
 ) -> Measure:
-    geometry, shape = measure.geometry, measure.data.shape
-    assert isinstance(geometry, Voxels)
-    paths = {
-        r.scan: layout.root / r.measures[measure.name]
-        for r in records
-        if measure.name in r.measures
-    }
+    own, shape = records_of(records, measure.name), measure.data.shape
     data: np.ndarray = np.empty(shape, np.float32)
     if data.nbytes > MEMORY_MAP_BYTES:
         data = np.lib.format.open_memmap(scratch / f"{measure.name}.npy", "w+", np.float32, shape)
+    values_of = _reader(layout, measure.name, measure.geometry)
 
     def read(row: int) -> None:
-        path = paths[measure.scans[row]]
-        try:
-            data[row] = _load(path).get_fdata(dtype=np.float32)[geometry.mask]
-        except (EOFError, OSError, IndexError, zlib.error, ImageFileError) as error:
-            raise DataError(f"{path} is damaged ({error}). Run its participant again.") from error
+        data[row] = values_of(own[measure.scans[row]])
 
     parallel_map(read, range(len(data)), description=f"Reading {measure.name}")
     return replace(measure, data=data)
+
+
+def read_image(path: Path) -> np.ndarray:
+    with intact(path):
+        return _load(path).get_fdata(dtype=np.float32)
+
+
+@contextmanager
+def intact(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, OSError, LookupError, ValueError, zlib.error, ImageFileError) as error:
+        raise DataError(f"{path} is damaged ({error}). Run its participant again.") from error
+
+
+def _reader(
+    layout: OutputLayout, name: str, geometry: Geometry
+) -> Callable[[ScanRecord], np.ndarray]:
+    if isinstance(geometry, Edges):
+        return lambda record: _edges(layout, record, name, geometry.nodes)
+    assert isinstance(geometry, Voxels)
+    if isinstance(geometry, Skeleton) and geometry.of_sample:
+        return _projector(layout, name, geometry)
+
+    def voxels(record: ScanRecord) -> np.ndarray:
+        with intact(path := layout.root / record.measures[name]):
+            values = read_image(path)[geometry.mask]
+        return np.where(values > 0, values, np.nan) if isinstance(geometry, Skeleton) else values
+
+    return voxels
+
+
+def _projector(
+    layout: OutputLayout, name: str, skeleton: Skeleton
+) -> Callable[[ScanRecord], np.ndarray]:
+    """Projects a person's warped maps onto a skeleton that their own job never saw."""
+    voxel_mm = float(nib.affines.voxel_sizes(skeleton.affine)[0])
+    projection = Projection(skeleton.background, skeleton.mask, skeleton.tubular, voxel_mm)
+
+    def project(record: ScanRecord) -> np.ndarray:
+        fa = np.ascontiguousarray(read_image(layout.root / record.files["fa/warped"]))
+        warped = fa if name == "fa" else read_image(layout.root / record.files[f"{name}/warped"])
+        values = warped[np.unravel_index(projection.sources(fa), fa.shape)]
+        return np.where((fa[skeleton.mask] > 0) & (values > 0), values, np.nan)
+
+    return project
+
+
+def _edges(layout: OutputLayout, record: ScanRecord, name: str, nodes: list[str]) -> np.ndarray:
+    with intact(path := layout.root / record.measures[name]):
+        counts = read_matrix(path, layout.root / record.masks[name]).loc[nodes, nodes].to_numpy()
+    # MRtrix3's filter can stop short of the number asked for.
+    scale = record.processing["n_streamlines"] / record.quality["streamlines_kept"]
+    return np.log1p(scale * counts[np.triu_indices(len(nodes), 1)])
+
+
+def _geometry(layout: OutputLayout, record: ScanRecord, name: str) -> Geometry:
+    with intact(path := layout.root / record.masks[name]):
+        if record.geometry == "edges":
+            return Edges.between(read_nodes(path).index.tolist())
+        grid = read_image(path) > 0, _load(path).affine, record.space
+    background = read_image(layout.root / record.background)
+    if record.geometry == "voxels":
+        return Voxels(*grid, background)
+    return Skeleton(*grid, background, read_image(layout.root / record.files["tubular"]) > 0)
 
 
 def _load(path: Path) -> Any:
@@ -88,17 +160,21 @@ def _fault(layout: OutputLayout, record: ScanRecord, name: str) -> str:
     if record.quality_failures:
         return "failed quality control: " + " ".join(record.quality_failures)
     if name not in record.measures or not (layout.root / record.measures[name]).is_file():
-        return f"no {name} map; run the participant level for it"
+        return f"no {name} file; run the participant level for it"
     return ""
+
+
+def _processing(record: ScanRecord, name: str) -> dict[str, Any]:
+    return record.processing | record.measure_processing.get(name, {})
 
 
 def _require_one_processing(records: list[ScanRecord], name: str) -> None:
     ways = defaultdict(list)
     for record in records:
-        ways[json.dumps(record.processing, sort_keys=True)].append(record)
+        ways[json.dumps(_processing(record, name), sort_keys=True)].append(record)
     if len(ways) > 1:
         most, other, *_ = sorted(ways.values(), key=len, reverse=True)
-        usual, odd = most[0].processing, other[0].processing
+        usual, odd = _processing(most[0], name), _processing(other[0], name)
         differences = "; ".join(
             f"{key} {odd.get(key)} against {usual.get(key)}"
             for key in sorted(usual | odd)

@@ -1,5 +1,6 @@
 """What a workflow did with one visit. The group level and the reports know nothing else of it."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from bids_app.runtime.files import read_json, write_json
 from bids_app.study.scan import Scan
 
 RECORD_VERSION = 1
+WORKFLOWS = ("anatomy", "diffusion", "connectome")
 
 
 @dataclass
@@ -22,15 +24,27 @@ class ScanRecord:
     error: str = ""
     """Why the workflow failed, if it did."""
     measures: dict[str, str] = field(default_factory=dict)
-    """Measure name → the image that the group level reads."""
+    """Measure name → the file that the group level reads."""
     masks: dict[str, str] = field(default_factory=dict)
-    """Measure name → the template's mask of the voxels to analyse, on that image's grid."""
+    """Measure name → the template's mask of the voxels to analyse, or the table of nodes."""
+    geometry: str = "voxels"
+    """Of the measures: ``voxels``, ``skeleton`` or ``edges``."""
+    secondary: list[str] = field(default_factory=list)
+    """Measures that are analysed only when they are named."""
+    files: dict[str, str] = field(default_factory=dict)
+    """Role → another file for the group level, such as ``fa/warped`` or ``index``."""
     background: str = ""
-    """The template's T1w on that grid, to draw results on."""
+    """The template on the mask's grid, to draw results on."""
     space: str = ""
     head_size_ml: float | None = None
     processing: dict[str, Any] = field(default_factory=dict)
     """Whatever would make two people's measures incomparable if it differed."""
+    measure_processing: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The same, where it bears on one measure only."""
+    variant: str = ""
+    """How the scan's own data made its processing differ. The group level adjusts for it."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences on what was mended, assumed or left out."""
     quality: dict[str, float] = field(default_factory=dict)
     quality_failures: list[str] = field(default_factory=list)
     """Sentences. Any of them keeps the scan out of the group level."""
@@ -56,6 +70,17 @@ class ScanRecord:
         if content.pop("format_version") > RECORD_VERSION:
             raise DataError(f"{path} was written by a newer Neurostrata. Upgrade to read it.")
         return cls(**content)
+
+
+def list_figures(
+    layout: OutputLayout, captions: Mapping[str, tuple[str, str]], drawn: Mapping[str, Path]
+) -> list[dict[str, str]]:
+    """For `ScanRecord.figures`: those that were drawn, in the order of their `captions`."""
+    return [
+        {"title": title, "caption": caption, "path": layout.relative(drawn[name])}
+        for name, (title, caption) in captions.items()
+        if name in drawn
+    ]
 
 
 def read_records(layout: OutputLayout, participant_id: str = "sub-*") -> list[ScanRecord]:

@@ -95,9 +95,10 @@ class Series:
     @staticmethod
     def load(path: Path, b0_threshold: float = B0_THRESHOLD) -> "Series":
         """Read what `save` wrote. Users' files go through `bids_app.inputs.diffusion`."""
-        img: Any = nib.load(path)
+        stored: Any = nib.load(path)
+        img = nib.as_closest_canonical(stored)  # as `Volume.load` does, so that grids agree
         bvals, bvecs = (np.loadtxt(file, ndmin=2) for file in gradient_files(path))
-        directions = bvecs.T @ bvec_axes(img.affine).T
+        directions = bvecs.T @ bvec_axes(stored.affine).T
         gradients = Gradients.of(bvals[0], directions, b0_threshold)
         return Series(img.get_fdata(dtype=np.float32, caching="unchanged"), img.affine, gradients)
 

@@ -30,11 +30,12 @@ def plan_jobs(study: Study, settings: Settings) -> tuple[list[Job], list[str]]:
     """The jobs, and a sentence for each that the data do not allow and nobody asked for by name."""
     requests = settings.analysis or tuple((name, "") for name in ANALYSES)
     samples = {name: study.sample(name) for name in study.measures}
+    usual = [name for name, measure in study.measures.items() if not measure.is_secondary]
     jobs: dict[str, Job] = {}
     omitted = []
     for name, named_measure in requests:
         analysis = ANALYSES[name]
-        default = [m for m in study.measures if m == analysis.default_measure] or study.measures
+        default = [m for m in usual if m == analysis.default_measure] or usual
         obstacles = []
         for measure in (wanted := [named_measure] if named_measure else list(default)):
             sample, excluded = samples[measure]

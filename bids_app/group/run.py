@@ -14,6 +14,7 @@ from bids_app.formats.measures import available_measures, gather_measure, read_v
 from bids_app.formats.record import read_records
 from bids_app.group.apply import apply_models, load_models
 from bids_app.group.execute import execute
+from bids_app.group.features import settle_features
 from bids_app.group.plan import Job, plan_jobs
 from bids_app.group.publish import publish
 from bids_app.group.verdicts import judge
@@ -24,7 +25,7 @@ from bids_app.runtime.files import scratch_folder
 from bids_app.runtime.parallel import local_workers
 from bids_app.settings import Settings
 from bids_app.study.model import SavedModel
-from bids_app.study.study import Study
+from bids_app.study.study import PROCESSING, Study
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +35,17 @@ def run_group(settings: Settings) -> int:
     records = read_records(layout)
     models = load_models(settings.apply_model, settings.analysis) if settings.apply_model else []
     names = _our_measures(settings, available_measures(records), models)
-    # Planning needs no image, so a mistake in the tables shows before any is read.
+    # A mistake in the tables shows before any image is read.
     study = assemble_study(
         settings, {name: gather_measure(layout, records, name) for name in names}
     )
     for role, words in study.recognised.items():
         log.info("%s: %s", role.capitalize(), words)
+    for name in names:
+        model = next((model for model in models if model.measure == name), None)
+        with local_workers(machine.cores(settings.nprocs)):
+            settle_features(layout, records, study, name, settings, model)
+        study.notes.extend(_mixed_processing(study, name))
     jobs, omitted = ([], []) if models else plan_jobs(study, settings)
     planned = {job.sample.measure.name for job in jobs}
     for note in (notes := [*omitted, *study.notes]):
@@ -93,9 +99,22 @@ def _analyse(
         log.info("%s:%s: %s", verdict.analysis, verdict.measure, verdict.words)
 
 
-def _our_measures(settings: Settings, made: list[str], models: list[SavedModel]) -> list[str]:
+def _mixed_processing(study: Study, name: str) -> list[str]:
+    sample = study.sample(name)[0]
+    if PROCESSING not in sample.people or sample.people[PROCESSING].nunique() < 2:
+        return []
+    counts = sample.people[PROCESSING].value_counts()
+    ways = "; ".join(f"{count}: {variant}" for variant, count in counts.items())
+    remedy = "It is a covariate" if PROCESSING in sample.covariates else "Site adjusts for it"
+    return [f"{name}: the scans allowed different processing ({ways}). {remedy}."]
+
+
+def _our_measures(settings: Settings, made: dict[str, bool], models: list[SavedModel]) -> list[str]:
     """Those of the participant level that this run needs."""
     added = [name for name, _ in settings.add_measure]
+    if replaced := [name for name in made if name in added]:
+        log.warning("--add-measure replaces the participant level's %s.", listing(replaced))
+    made = {name: is_default for name, is_default in made.items() if name not in added}
     known = [*made, *added]
     if len({name.casefold() for name in known}) < len(known):
         raise UsageError(f"Two measures share a name among {listing(known)}. Rename the added one.")
@@ -110,4 +129,5 @@ def _our_measures(settings: Settings, made: list[str], models: list[SavedModel])
             f"There is no measure {listing(unknown)}, only {listing(known)}. Compute it at the "
             "participant level, or give it with --add-measure."
         )
-    return [name for name in made if name in wanted or "" in wanted or not wanted]
+    unnamed = "" in wanted or not wanted
+    return [name for name, is_default in made.items() if name in wanted or (unnamed and is_default)]

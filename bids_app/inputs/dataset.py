@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,11 @@ from bids_app.settings import Settings
 from bids_app.study.scan import Scan
 
 ERRORS_SHOWN = 8
+QUERIES: dict[str, dict[str, Any]] = {
+    "t1w": {"datatype": "anat", "suffix": "T1w"},
+    "dwi": {"datatype": "dwi", "suffix": "dwi"},
+    "fmap": {"datatype": "fmap"},
+}
 
 
 def choose_participants(settings: Settings) -> list[str]:
@@ -35,27 +41,31 @@ def choose_participants(settings: Settings) -> list[str]:
     return sorted(settings.participant_label) or present
 
 
-def find_t1w(settings: Settings, participants: list[str]) -> dict[Scan, list[Path]]:
+@dataclass(frozen=True)
+class VisitImages:
+    t1w: list[Path] = field(default_factory=list)
+    dwi: list[Path] = field(default_factory=list)
+    fmap: list[Path] = field(default_factory=list)
+
+
+def find_images(settings: Settings, participants: list[str]) -> dict[Scan, VisitImages]:
+    """Every visit that has a T1w or a diffusion image."""
     layout = _index(settings, participants)
-    query: dict[str, Any] = {"datatype": "anat", "suffix": "T1w", "part": ["mag", Query.NONE]}
-    query |= _filters(settings.bids_filter_file, "t1w")
-    query |= {"subject": [name.removeprefix("sub-") for name in participants]}
+    chosen: dict[str, Any] = {"subject": [name.removeprefix("sub-") for name in participants]}
     if settings.session_label:
-        query["session"] = [label.removeprefix("ses-") for label in settings.session_label]
-    try:
-        files = layout.get(extension=[".nii", ".nii.gz"], **query)
-    except (ValueError, TypeError) as error:
-        raise UsageError(f"{settings.bids_filter_file}: {error}") from error
-    images = defaultdict(list)
-    for file in files:
-        session = file.entities.get("session")
-        scan = Scan(f"sub-{file.entities['subject']}", f"ses-{session}" if session else "")
-        images[scan].append(Path(file.path))
-    if not images:
-        raise NothingSelectedError(
-            f"No T1w image in {settings.bids_dir} matches the participants, sessions and filters."
-        )
-    return {scan: sorted(paths) for scan, paths in sorted(images.items())}
+        chosen["session"] = [label.removeprefix("ses-") for label in settings.session_label]
+    visits: dict[Scan, VisitImages] = defaultdict(VisitImages)
+    for kind, query in QUERIES.items():
+        query = {"part": ["mag", Query.NONE]} | query | _filters(settings.bids_filter_file, kind)
+        try:
+            files = layout.get(extension=[".nii", ".nii.gz"], **query | chosen)
+        except (ValueError, TypeError) as error:
+            raise UsageError(f"{settings.bids_filter_file}: {error}") from error
+        for file in sorted(files, key=lambda file: file.path):
+            session = file.entities.get("session")
+            scan = Scan(f"sub-{file.entities['subject']}", f"ses-{session}" if session else "")
+            getattr(visits[scan], kind).append(Path(file.path))
+    return {scan: images for scan, images in sorted(visits.items()) if images.t1w or images.dwi}
 
 
 def _index(settings: Settings, participants: list[str]) -> BIDSLayout:
@@ -65,7 +75,7 @@ def _index(settings: Settings, participants: list[str]) -> BIDSLayout:
     ignore: list[Any] = ["code", "sourcedata", "derivatives", "stimuli", re.compile(r"/\.")]
     if settings.participant_label and not database:
         ignore.append(re.compile(rf"^/(?!(?:{'|'.join(map(re.escape, participants))})(/|$))sub-"))
-    # Nothing here needs sidecars, and pybids fails on one whose content is not fetched.
+    # pybids fails on a sidecar whose content is not fetched, so `sidecars` reads those needed.
     indexer = BIDSLayoutIndexer(validate=False, ignore=ignore, index_metadata=False)
     try:
         if not database:

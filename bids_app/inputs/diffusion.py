@@ -30,6 +30,7 @@ class RunFile:
     encoding: Encoding
     slice_axis: int
     n_voxels: int
+    voxel_mm3: float
     doubt: str
     """What is wrong with the readout time that the sidecar gives, which is then not used."""
 
@@ -77,7 +78,8 @@ def inspect_run(path: Path, b0_threshold: float = B0_THRESHOLD) -> RunFile:
         "" if polarity else _label(path),
     )
     slice_axis = places[_slice_axis(path, fields, img, axis)]
-    return RunFile(path, gradients, encoding, slice_axis, prod(img.shape[:3]), doubt)
+    size = prod(img.shape[:3]), abs(float(np.linalg.det(img.affine)))
+    return RunFile(path, gradients, encoding, slice_axis, *size, doubt)
 
 
 def read_run(path: Path, b0_threshold: float = B0_THRESHOLD) -> Run:

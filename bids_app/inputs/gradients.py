@@ -13,7 +13,7 @@ from bids_app.inputs.tables import require_file
 MAX_BYTES = 2**20
 LARGEST_B = 50_000
 SHORTEST_VECTOR = 0.01
-# A volume within this factor of the unweighted ones is not attenuated. Tissue at b = 500 is, by 1.5.
+# A volume within this factor of the unweighted is not attenuated. At b = 500 tissue is, by 1.5.
 SAME_BRIGHTNESS = 1.15
 _NUMBER = re.compile(r"[+-]?(\d|[.,]\d|nan)", re.IGNORECASE)
 
@@ -46,8 +46,9 @@ def read_bvecs(path: Path, bvals: np.ndarray, b0_threshold: float) -> np.ndarray
     directed = lengths > SHORTEST_VECTOR
     if (odd := directed & (bvals > b0_threshold) & (abs(lengths - 1) > 0.05)).any():
         raise DataError(
-            f"{path}: vector {odd.argmax() + 1} has length {lengths[odd][0]:.3g}, not 1. If lengths "
-            "stand for shells, multiply each b-value by its squared length and normalise the vectors."
+            f"{path}: vector {odd.argmax() + 1} has length {lengths[odd][0]:.3g}, not 1. If "
+            "lengths stand for shells, multiply each b-value by the squared length, and scale the "
+            "vectors to length 1."
         )
     return np.where((directed & np.isfinite(lengths))[:, None], vectors, 0)
 

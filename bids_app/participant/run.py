@@ -1,28 +1,32 @@
 """The participant level: each visit's images to measures, and a report for each person."""
 
 import logging
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
 
-from bids_app.errors import DataError, MissingInputError, UsageError, UserError
+from bids_app.errors import DataError, UsageError, UserError
 from bids_app.formats.description import describe_output
 from bids_app.formats.layout import OutputLayout
 from bids_app.formats.record import ScanRecord
 from bids_app.inputs import dataset
-from bids_app.inputs.tables import require_file
-from bids_app.participant.anatomy import workflow
+from bids_app.participant.stages import (
+    Stage,
+    Visits,
+    choose_measures,
+    people_without_images,
+    plan_stages,
+)
 from bids_app.reports.participant import write_participant_report
 from bids_app.runtime import machine
 from bids_app.runtime.files import scratch_folder
+from bids_app.runtime.parallel import local_workers
 from bids_app.runtime.progress import track
 from bids_app.runtime.workers import Ending, run_isolated
-from bids_app.settings import MEASURES, Settings
+from bids_app.settings import Settings
 from bids_app.study.scan import Scan
 
 log = logging.getLogger(__name__)
 
-WORKFLOW = "anatomy"
-LIBRARIES = ("antspyx", "nibabel", "nilearn", "numba", "numpy", "scipy", "pybids")
+LIBRARIES = ("antspyx", "dipy", "nibabel", "nilearn", "numba", "numpy", "scipy", "pybids")
 
 
 def run_participants(settings: Settings) -> int:
@@ -32,49 +36,32 @@ def run_participants(settings: Settings) -> int:
     participants = dataset.choose_participants(settings)
     if settings.reports_only:
         return _rebuild_reports(layout, participants, settings)
-    images = dataset.find_t1w(settings, participants)
-    refused = _refusals(settings, participants, images)
-    runnable = {scan: paths for scan, paths in images.items() if scan not in refused}
-
-    measures = list(settings.measures or MEASURES)
-    plan = workflow.prepare(
-        layout,
-        measures=measures,
-        resources=dict(settings.resource),
-        output_spaces=list(settings.output_spaces),
-        resolution_mm=settings.anatomy.resolution_mm,
-        smoothing_fwhm_mm=settings.anatomy.smoothing_fwhm_mm,
-        sloppy=settings.sloppy,
-        seed=settings.random_seed,
-        dry_run=settings.dry_run,
-    )
-    memory_gb = max((plan.memory_gb(paths) for paths in runnable.values()), default=0.0)
-    n_workers, n_threads = share_machine(settings, len(runnable), memory_gb)
-    log.info(
-        "%s for %d scans: %d at a time, each on %d threads and in about %.1f GB.",
-        " and ".join(measures), len(runnable), n_workers, n_threads, memory_gb,
-    )  # fmt: skip
+    visits = dataset.find_images(settings, participants)
+    measures = choose_measures(settings, visits)
+    absent = people_without_images(settings, participants, visits, measures)
+    stages = plan_stages(settings, visits, measures, _invalid(settings, visits))
+    for stage in stages:
+        _announce(settings, stage)
+    refusals = [*absent.items(), *(item for stage in stages for item in stage.refused.items())]
+    for scan, message in dict.fromkeys((scan, str(error)) for scan, error in refusals):
+        log.error("%s: %s", scan.name, message)
+    failures = {scan: error.exit_code for scan, error in refusals}
     if settings.dry_run:
-        for scan, paths in runnable.items():
-            log.info("%s: %s", scan.name, ", ".join(path.name for path in paths))
-        for scan, error in refused.items():
-            log.error("%s: %s", scan.name, error)
-        return _exit_code([error.exit_code for error in refused.values()])
+        return _exit_code(list(failures.values()))
 
     describe_output(settings.output_dir, settings.bids_dir)
-    failures = {scan: error.exit_code for scan, error in refused.items()}
-    for scan, error in refused.items():
-        # A refusal is recorded only for a real visit, and never over its finished work.
-        if scan in images and not layout.record(scan, WORKFLOW).exists():
-            _conclude(layout, settings, scan, Ending(error=str(error)))
-        else:
-            log.error("%s: %s", scan.name, error)
-    if refused and settings.stop_on_first_crash:
-        runnable = {}
-    for scan, ending in _endings(settings, plan, runnable, n_workers, n_threads):
-        _conclude(layout, settings, scan, ending)
-        if ending.error:
-            failures[scan] = ending.exit_code
+    for stage in stages:
+        for scan, error in stage.refused.items():
+            # A refusal is never recorded over finished work.
+            if not _is_finished(layout, scan, stage.workflow):
+                _save(layout, settings, ScanRecord(*scan, stage.workflow, error=str(error)))
+    for stage in stages:
+        if failures and settings.stop_on_first_crash:
+            break
+        for scan, ending in _endings(settings, stage):
+            _conclude(layout, settings, scan, stage.workflow, ending)
+            if ending.error:
+                failures.setdefault(scan, ending.exit_code)
     if failures:
         log.error("%d scans failed: %s", len(failures), ", ".join(s.name for s in sorted(failures)))
     log.info("Reports are in %s", settings.output_dir)
@@ -94,51 +81,39 @@ def share_machine(settings: Settings, n_jobs: int, job_gb: float) -> tuple[int, 
     return workers, threads if settings.omp_nthreads else cores // workers
 
 
-def _refusals(
-    settings: Settings, participants: list[str], images: dict[Scan, list[Path]]
-) -> dict[Scan, UserError]:
-    """Scans that cannot be started. An error in the dataset as a whole stops everything."""
-    refused: dict[Scan, UserError] = {}
-    for person in sorted(set(participants) - {scan.participant_id for scan in images}):
-        message = f"{person} has no T1w image among the chosen sessions and filters."
-        if settings.participant_label:
-            refused[Scan(person)] = MissingInputError(message)
-        else:
-            log.warning("%s It is left out.", message)
-    for scan, paths in images.items():
-        try:
-            for path in paths:
-                require_file(path)
-        except MissingInputError as error:
-            refused[scan] = error
-    if not settings.skip_bids_validation:
-        errors = dataset.validation_errors(settings.bids_dir)
-        if "" in errors:
-            raise dataset.invalid(errors[""])
-        for scan in images.keys() - refused.keys():
-            folder = "/".join(filter(None, scan)) + "/"
-            if own := [e for e in errors.get(scan.participant_id, []) if e.startswith(folder)]:
-                refused[scan] = dataset.invalid(own)
-    return refused
+def _invalid(settings: Settings, visits: Visits) -> dict[Scan, UserError]:
+    """Visits with errors of their own. An error in the dataset as a whole stops everything."""
+    errors = {} if settings.skip_bids_validation else dataset.validation_errors(settings.bids_dir)
+    if "" in errors:
+        raise dataset.invalid(errors[""])
+    invalid: dict[Scan, UserError] = {}
+    for scan in visits:
+        folder = "/".join(filter(None, scan)) + "/"
+        if own := [e for e in errors.get(scan.participant_id, []) if e.startswith(folder)]:
+            invalid[scan] = dataset.invalid(own)
+    return invalid
 
 
-def _endings(
-    settings: Settings,
-    plan: workflow.AnatomyPlan,
-    runnable: dict[Scan, list[Path]],
-    n_workers: int,
-    n_threads: int,
-) -> Iterator[tuple[Scan, Ending]]:
-    jobs = [
-        (
-            plan,
-            scan,
-            paths,
-            [f"bids:raw:{p.relative_to(settings.bids_dir).as_posix()}" for p in paths],
-        )
-        for scan, paths in runnable.items()
-    ]
-    with scratch_folder(settings.work_dir or plan.layout.private) as scratch:
+def _announce(settings: Settings, stage: Stage) -> None:
+    n_workers, n_threads = share_machine(settings, len(stage.jobs), stage.memory_gb)
+    log.info(
+        "%s for %d scans: %d at a time, each on %d threads and in about %.1f GB.",
+        " and ".join(stage.measures), len(stage.jobs), n_workers, n_threads, stage.memory_gb,
+    )  # fmt: skip
+    for scan, inputs in stage.inputs.items():
+        log.log(logging.INFO if settings.dry_run else logging.DEBUG, "%s: %s", scan.name, inputs)
+
+
+def _is_finished(layout: OutputLayout, scan: Scan, workflow: str) -> bool:
+    path = layout.record(scan, workflow)
+    return path.exists() and not ScanRecord.load(path).error
+
+
+def _endings(settings: Settings, stage: Stage) -> Iterator[tuple[Scan, Ending]]:
+    layout, scans = OutputLayout(settings.output_dir), list(stage.jobs)
+    n_workers, n_threads = share_machine(settings, len(scans), stage.memory_gb)
+    jobs = [(layout, scan, stage.workflow, stage.jobs[scan], n_threads) for scan in scans]
+    with scratch_folder(settings.work_dir or layout.private) as scratch:
         finished = run_isolated(
             _process,
             jobs,
@@ -146,30 +121,38 @@ def _endings(
             environment=machine.thread_variables(n_threads) | {"TMPDIR": str(scratch)},
             stop_on_failure=settings.stop_on_first_crash,
         )
-        for index, ending in track(finished, len(jobs), "Scans"):
-            yield jobs[index][1], ending
+        for index, ending in track(finished, len(jobs), stage.workflow.capitalize()):
+            yield scans[index], ending
 
 
 def _process(
-    plan: workflow.AnatomyPlan, scan: Scan, paths: list[Path], sources: list[str]
+    layout: OutputLayout, scan: Scan, workflow: str, job: Callable[[], ScanRecord], n_threads: int
 ) -> ScanRecord:
     # If the run dies now, the old record must not vouch for a mix of old and new files.
-    unfinished = ScanRecord(*scan, WORKFLOW, error="It was interrupted. Run it again to finish.")
-    unfinished.save(plan.layout.record(scan, WORKFLOW))
-    return workflow.process(plan, scan, paths, sources)
+    unfinished = ScanRecord(*scan, workflow, error="It was interrupted. Run it again to finish.")
+    unfinished.save(layout.record(scan, workflow))
+    with local_workers(n_threads):
+        return job()
 
 
-def _conclude(layout: OutputLayout, settings: Settings, scan: Scan, ending: Ending) -> None:
+def _conclude(
+    layout: OutputLayout, settings: Settings, scan: Scan, workflow: str, ending: Ending
+) -> None:
     for entry in ending.log:
         log.log(entry.levelno, "%s: %s", scan.name, entry.getMessage())
-    record = ending.result or ScanRecord(*scan, WORKFLOW, error=ending.error)
+    record = ending.result or ScanRecord(*scan, workflow, error=ending.error)
     if ending.error:
-        log.error("%s: %s", scan.name, ending.error)
+        log.error("%s, %s: %s", scan.name, workflow, ending.error)
     for failure in record.quality_failures:
-        log.warning("%s will be left out of the group: %s", scan.name, failure)
-    record.command, record.versions = settings.command, machine.versions(*LIBRARIES)
-    record.save(layout.record(scan, record.workflow))
-    write_participant_report(layout, scan.participant_id)
+        log.warning("%s, %s, will be left out of the group: %s", scan.name, workflow, failure)
+    _save(layout, settings, record)
+
+
+def _save(layout: OutputLayout, settings: Settings, record: ScanRecord) -> None:
+    record.command = settings.command
+    record.versions = machine.versions(*LIBRARIES) | record.versions
+    record.save(layout.record(record.scan, record.workflow))
+    write_participant_report(layout, record.participant_id)
 
 
 def _rebuild_reports(layout: OutputLayout, participants: list[str], settings: Settings) -> int:

@@ -3,7 +3,7 @@
 from filelock import FileLock
 
 from bids_app.formats.layout import OutputLayout
-from bids_app.formats.record import read_records
+from bids_app.formats.record import WORKFLOWS, read_records
 from bids_app.reports.citations import resolve_citations
 from bids_app.reports.page import data_uri, write_page
 
@@ -12,7 +12,10 @@ def write_participant_report(layout: OutputLayout, participant_id: str) -> None:
     layout.private.mkdir(exist_ok=True)
     # Jobs for two visits of one person may finish together; the later must see both records.
     with FileLock(layout.private / f"{participant_id}.report.lock"):
-        records = read_records(layout, participant_id)
+        records = sorted(
+            read_records(layout, participant_id),
+            key=lambda record: (record.session_id, WORKFLOWS.index(record.workflow)),
+        )
         paths = {f["path"]: layout.root / f["path"] for record in records for f in record.figures}
         images = {
             name: data_uri(path.read_bytes(), path.suffix[1:])

@@ -16,18 +16,23 @@ PIXEL_MM = 0.8
 
 @dataclass(frozen=True)
 class Row:
-    image: Volume
+    image: Volume | Sequence[Volume]
+    """One map, or three for red, green and blue."""
     outlines: Mapping[str, Volume] = field(default_factory=dict)
     """Colour → a map that is outlined where it crosses one half."""
     label: str = ""
     colour_map: str = "gray"
     top: float | None = None
     """The brightest value; by default, nearly the largest in the slices."""
+    fills: Mapping[str, Volume] = field(default_factory=dict)
+    """Colour → a mask that is painted over the image."""
 
 
 def draw_slices(path: Path, rows: Sequence[Row], *, frame: Volume, margin_mm: float = 4) -> None:
     """Cut along the world's axes through what is not zero in `frame`, left on the left."""
-    from matplotlib.figure import Figure  # slow to import, and a cached run draws nothing
+    # Slow to import, and a cached run draws nothing.
+    from matplotlib.colors import to_rgba
+    from matplotlib.figure import Figure
 
     filled = apply_affine(frame.affine, 2 * np.argwhere(frame.data[::2, ::2, ::2]))
     low, high = filled.min(axis=0) - margin_mm, filled.max(axis=0) + margin_mm
@@ -37,18 +42,28 @@ def draw_slices(path: Path, rows: Sequence[Row], *, frame: Volume, margin_mm: fl
     panels = figure.subplots(len(rows), len(planes), squeeze=False, width_ratios=widths)
     figure.subplots_adjust(0, 0, 1, 1, 0, 0)
     for row, row_panels in zip(rows, panels, strict=True):
-        cuts = [row.image.onto(plane).data.squeeze().T for plane in planes]
+        channels = [row.image] if isinstance(row.image, Volume) else row.image
+        cuts = [np.dstack([_cut(channel, plane) for channel in channels]) for plane in planes]
         top = row.top or np.percentile(np.concatenate([cut.ravel() for cut in cuts]), 99.5)
         for panel, plane, cut in zip(row_panels, planes, cuts, strict=True):
-            panel.imshow(cut, row.colour_map, origin="lower", vmin=0, vmax=top)
+            panel.imshow(
+                np.clip(cut / (top or 1), 0, 1), row.colour_map, origin="lower", clim=(0, 1)
+            )
+            for colour, fill in row.fills.items():
+                painted = (_cut(fill, plane) > 0.4)[..., None] * np.array(to_rgba(colour))
+                panel.imshow(painted, origin="lower")
             panel.set_axis_off()
             for colour, outline in row.outlines.items():
-                values = outline.onto(plane).data.squeeze().T
+                values = _cut(outline, plane)
                 if values.min() < 0.5 < values.max():
                     panel.contour(values, [0.5], colors=colour, linewidths=0.6)
         for panel, text in ((row_panels[0], row.label), (row_panels[-1], "L")):
             panel.text(0.02, 0.98, text, color="white", va="top", transform=panel.transAxes)
     figure.savefig(path, pil_kwargs={"quality": 85, "subsampling": 0})
+
+
+def _cut(image: Volume, plane: Volume) -> np.ndarray:
+    return image.onto(plane).data.squeeze().T
 
 
 def _plane(low: np.ndarray, high: np.ndarray, axis: int, share: float) -> Volume:

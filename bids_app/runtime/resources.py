@@ -1,32 +1,70 @@
-"""The named templates that a run reads, and the files that stand for them."""
+"""The named templates and atlases that a run reads, and the files that stand for them."""
 
-from collections.abc import Mapping
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from importlib.metadata import distribution
 from pathlib import Path
 
-from bids_app.errors import MissingInputError, UsageError
+from platformdirs import user_cache_path
+
+from bids_app.errors import DataError, MissingInputError, UsageError
+from bids_app.runtime.files import file_hash
 
 
 @dataclass(frozen=True)
-class Resource:
+class Packaged:
     description: str
-    source: str
     licence: str
     package: str
     file: str
     """Where `package` keeps it, which spares importing the package to ask."""
 
-    @property
-    def default(self) -> Path:
+    def find(self) -> Path:
         return Path(str(distribution(self.package).locate_file(self.file)))
 
 
-def _mni152(description: str, kind: str) -> Resource:
-    return Resource(
-        description,
-        source="ICBM 152 nonlinear symmetric 2009a, as shipped with nilearn",
+@dataclass(frozen=True)
+class Download:
+    description: str
+    licence: str
+    file: str
+    url: str
+    sha256: str
+
+    def find(self) -> Path:
+        prefilled = os.environ.get("NEUROSTRATA_RESOURCES")
+        if not prefilled or not (path := Path(prefilled, self.file).absolute()).is_file():
+            return self.fetch(user_cache_path("neurostrata"))
+        if file_hash(path) != self.sha256:
+            raise DataError(
+                f"{path} is damaged, or is another version. Run neurostrata-fetch on {prefilled} "
+                "again, or name the file with --resource to use it as it is."
+            )
+        return path
+
+    def fetch(self, folder: Path) -> Path:
+        """Download into `folder`, unless an intact copy is there."""
+        import pooch  # slow to import
+
+        pooch.get_logger().setLevel("WARNING")
+        path = folder / self.file
+        try:
+            return Path(pooch.retrieve(self.url, self.sha256, path.name, path.parent))
+        except (OSError, ValueError) as error:
+            raise MissingInputError(
+                f"{self.file} is not in {folder} and could not be downloaded from {self.url} "
+                f"({type(error).__name__}). On a machine with internet, run `neurostrata-fetch "
+                "DIR`, then set NEUROSTRATA_RESOURCES to a copy of DIR. --anat-only needs no "
+                "download."
+            ) from error
+
+
+def _mni152(description: str, kind: str) -> Packaged:
+    return Packaged(
+        f"{description}: ICBM 152 nonlinear symmetric 2009a, as shipped with nilearn",
         licence="Free to use, copy and distribute with the copyright notice of Louis Collins, "
         "McConnell Brain Imaging Centre, McGill University",
         package="nilearn",
@@ -34,17 +72,24 @@ def _mni152(description: str, kind: str) -> Resource:
     )
 
 
-RESOURCES = {
+DOWNLOADS = {
+    name: Download(**entry)
+    for name, entry in tomllib.loads(
+        Path(__file__).with_name("downloads.toml").read_text(encoding="utf-8")
+    ).items()
+}
+RESOURCES: dict[str, Packaged | Download] = {
     "t1w-template": _mni152("The skull-stripped T1w image that everyone is warped to", "t1"),
     "gm-template": _mni152("The template's grey-matter probabilities", "gm"),
     "wm-template": _mni152("The template's white-matter probabilities", "wm"),
+    **DOWNLOADS,
 }
 TEMPLATE = ("t1w-template", "gm-template", "wm-template")
 TEMPLATE_SPACE = "MNI152NLin2009aSym"
 
 
-def locate(replacements: Mapping[str, Path]) -> dict[str, Path]:
-    """The file for every resource, given those that ``--resource NAME=PATH`` replaces."""
+def locate(replacements: Mapping[str, Path], names: Iterable[str] = TEMPLATE) -> dict[str, Path]:
+    """The files of `names`, given those that ``--resource NAME=PATH`` replaces."""
     for name, path in replacements.items():
         if name not in RESOURCES:
             hint = "".join(
@@ -60,6 +105,6 @@ def locate(replacements: Mapping[str, Path]) -> dict[str, Path]:
             f"Also replace {' and '.join(kept)} with --resource."
         )
     return {
-        name: replacements[name].absolute() if name in replacements else resource.default
-        for name, resource in RESOURCES.items()
+        name: replacements[name].absolute() if name in replacements else RESOURCES[name].find()
+        for name in names
     }

@@ -15,6 +15,7 @@ SHAPE, VOXEL_MM = (44, 52, 40), 3.6
 # By tissue, in the order of `heads`: the unweighted signal, and diffusivity in mm²/s.
 B0_SIGNAL = np.array([1900, 1000, 750, 1900, 0, 90, 0], np.float32)
 DIFFUSIVITY = np.array([3.0, 0.85, 0.75, 3.0, 1.0, 0.3, 1.0], np.float32) / 1000
+FIELD_HZ, READOUT_S = 45.0, 0.05
 ALONG, ACROSS = 1.7e-3, 0.25e-3
 
 
@@ -113,6 +114,14 @@ def write_run(path: Path, run: Run, **fields: Any) -> None:
         known[key] = "ijk"[encoding.axis] + "-" * (encoding.polarity < 0)
     readout = {"TotalReadoutTime": encoding.readout_s} if encoding.readout_s else {}
     write_json(sidecar(path), known | readout | fields)
+
+
+def write_opposite_runs(folder: Path, stem: str, *, seed: int) -> None:
+    """Two runs that `FIELD_HZ` distorts in opposite directions."""
+    for index, (label, polarity) in enumerate({"AP": -1, "PA": 1}.items()):
+        encoding = Encoding(1, polarity, READOUT_S)
+        run = simulate_run(seed=seed, encoding=encoding, field_hz=FIELD_HZ, noise_seed=index)
+        write_run(folder / f"{stem}_dir-{label}_dwi.nii.gz", run)
 
 
 def field_at(points: np.ndarray, peak_hz: float) -> np.ndarray:

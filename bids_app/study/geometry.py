@@ -1,6 +1,6 @@
 """Where the features of a measure lie. Space and grid are part of a measure's identity."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -38,6 +38,15 @@ class Voxels:
 
 
 @dataclass(frozen=True, eq=False)
+class Skeleton(Voxels):
+    """Voxels along the middle of the tracts. The background is the FA image that they are of."""
+
+    tubular: np.ndarray
+    of_sample: bool = False
+    """Whether that is a sample's mean, so that people must be projected at the group level."""
+
+
+@dataclass(frozen=True, eq=False)
 class Regions:
     names: list[str]
 
@@ -61,11 +70,13 @@ class Regions:
 class Edges(Regions):
     """The upper triangle of a symmetric matrix, row by row."""
 
+    nodes: list[str] = field(default_factory=list)
+
     noun = "edges"
 
     @classmethod
     def between(cls, nodes: list[str]) -> "Edges":
-        return cls([f"{a} – {b}" for i, a in enumerate(nodes) for b in nodes[i + 1 :]])
+        return cls([f"{a} – {b}" for i, a in enumerate(nodes) for b in nodes[i + 1 :]], nodes)
 
 
 Geometry = Voxels | Regions

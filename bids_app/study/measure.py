@@ -22,4 +22,8 @@ class Measure:
     unusable: dict[Scan, str] = field(default_factory=dict)
     """Scans that have no row, with the reason."""
     processing: dict[str, Any] = field(default_factory=dict)
+    variants: dict[Scan, str] = field(default_factory=dict)
+    """How each scan's own data shaped its processing, such as by having a field map."""
     methods: list[str] = field(default_factory=list)
+    is_secondary: bool = False
+    """Such a measure is analysed only where it is named."""

@@ -50,3 +50,5 @@ class SavedModel:
     supported: bool
     verdict: str
     if_supported: dict[str, str]
+    variants: dict[str, list[str]] = field(default_factory=dict)
+    """At each site, the variants of processing that its people had."""

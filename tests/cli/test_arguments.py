@@ -49,7 +49,7 @@ def test_the_command_line_overrides_a_config_whose_paths_are_its_own(tmp_path):
         ("in out group --n-permutation 5", "", 64, "Did you mean --n-permutations"),
         ("in out group -d fmriprep", "", 64, "with --add-measure"),
         ("in out group --nprocs 0", "", 64, "at least 1"),
-        ("in out group --engine eddy=fsl", "", 64, "only the builtin"),
+        ("in out group --engine eddy=mrtrix", "", 64, "eddy=fsl"),
         ("in out group --add-measure ../x=y", "", 64, "only letters"),
         ("in out group --config none.toml", "", 66, "Cannot read"),
         ("in out group --config c.toml", "[subtypes]\nrestarts = 3", 64, "Did you mean n_restarts"),

@@ -4,7 +4,7 @@ from bids_app.inputs.dataset import validation_errors
 
 def test_the_demo_recovers_what_it_planted_in_valid_derivatives(tmp_path, capsys):
     assert main([str(tmp_path)]) == 0
-    assert capsys.readouterr().out.count(" yes ") == 6
+    assert capsys.readouterr().out.count(" yes ") == 9
     assert validation_errors(tmp_path / "derivatives") == {}
 
 

@@ -49,7 +49,7 @@ def make_plan(out, resources, **changes):
 
 
 def run(plan, path, scan=SCAN):
-    return process(plan, scan, [path], [f"bids:raw:{scan.participant_id}/anat/{path.name}"])
+    return process(plan, scan, [path])
 
 
 def only(folder, pattern):

@@ -19,6 +19,7 @@ from bids_app.participant.anatomy.reading import read_t1w
 from bids_app.participant.anatomy.registration import LPS, Warp, load_ants
 from bids_app.participant.anatomy.segmentation import ContrastError, segment
 from bids_app.participant.anatomy.template import Template
+from bids_app.participant.limits import failures
 from bids_app.simulate.heads import write_head, write_template
 
 SEEDS = st.integers(0, 2**32 - 1)
@@ -110,8 +111,8 @@ def test_cut_area_is_the_cross_section_at_the_edge():
 
 def test_a_quality_measure_that_is_not_a_number_fails():
     good = {name: np.clip(0, low, high) for name, (low, high, _) in quality.LIMITS.items()}
-    assert quality.failures(good) == []
-    (failure,) = quality.failures(good | {"template_correlation": np.nan})
+    assert failures(good, quality.LIMITS) == []
+    (failure,) = failures(good | {"template_correlation": np.nan}, quality.LIMITS)
     assert "registration to the template failed" in failure
 
 

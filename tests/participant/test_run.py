@@ -12,7 +12,7 @@ from bids_app.cli import main
 from bids_app.errors import UsageError
 from bids_app.formats.layout import OutputLayout
 from bids_app.formats.record import read_records
-from bids_app.inputs.dataset import find_t1w
+from bids_app.inputs.dataset import find_images
 from bids_app.participant.run import share_machine
 from bids_app.settings import Settings
 from bids_app.simulate.heads import write_head, write_template
@@ -156,7 +156,7 @@ def test_sessions_runs_and_filters_choose_the_images(tmp_path):
         settings = Settings(
             tmp_path, Path(), "participant", participant_label=("sub-1",), **options
         )
-        return {scan.name: len(paths) for scan, paths in find_t1w(settings, ["sub-1"]).items()}
+        return {scan.name: len(v.t1w) for scan, v in find_images(settings, ["sub-1"]).items()}
 
     assert (
         found() == found(bids_database_dir=tmp_path / "db") == {"sub-1_ses-a": 2, "sub-1_ses-b": 1}

@@ -1,18 +1,12 @@
 """The names and sidecars of one visit's anatomical derivatives."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from bids_app.participant.anatomy.plan import AnatomyPlan
 from bids_app.participant.anatomy.steps import TISSUES
+from bids_app.participant.derivatives import Derivative
 from bids_app.study.scan import Scan
-
-
-@dataclass(frozen=True)
-class Derivative:
-    path: Path
-    metadata: dict[str, Any]
 
 
 def name_images(plan: AnatomyPlan, scan: Scan, sources: list[str]) -> dict[str, Derivative]:

@@ -19,7 +19,7 @@ from bids_app.participant.anatomy.template import Template
 from bids_app.runtime.cache import StepCache
 from bids_app.runtime.files import file_hash
 from bids_app.runtime.resources import TEMPLATE, TEMPLATE_SPACE, locate
-from bids_app.settings import MEASURES
+from bids_app.settings import TISSUE_MEASURES
 
 
 @dataclass(frozen=True)
@@ -91,12 +91,11 @@ def prepare(
             "The measures gm and wm need ANTsPy, which is not installed. Run `pip install antspyx` "
             "on a Python and a platform that it supports. The group level works without it."
         )
-    if not measures or set(measures) - set(MEASURES):
-        raise UsageError(f"A T1w image gives the measures {MEASURES}, not {measures}.")
+    if not measures or set(measures) - set(TISSUE_MEASURES):
+        raise UsageError(f"A T1w image gives the measures {TISSUE_MEASURES}, not {measures}.")
     if not smoothing_fwhm_mm >= 0:
         raise UsageError(f"Smoothing cannot be {smoothing_fwhm_mm:g} mm. Use 0 for none.")
-    located = locate(resources)
-    files = {name: located[name] for name in TEMPLATE}
+    files = locate(resources)
     template = Template.load(files)
     if template.has_skull:
         raise DataError(
@@ -105,7 +104,7 @@ def prepare(
         )
     space = _space_label(files)
     targets = choose_targets(layout, template, space, resolution_mm, output_spaces)
-    tissues = [name for name in MEASURES if name in measures]
+    tissues = [name for name in TISSUE_MEASURES if name in measures]
     plan = AnatomyPlan(layout, tissues, files, targets, smoothing_fwhm_mm, sloppy, seed)
     if not dry_run:
         for target in targets:

@@ -1,8 +1,6 @@
 """Numbers that show whether a scan's mask, registration and segmentation can be trusted."""
 
-from collections.abc import Mapping
 from math import inf
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,13 +9,7 @@ from bids_app.participant.anatomy.morphology import dilate
 from bids_app.participant.anatomy.normalisation import carry, jacobian
 from bids_app.participant.anatomy.registration import Warp
 from bids_app.participant.anatomy.template import Template
-
-
-class Limit(NamedTuple):
-    low: float
-    high: float
-    meaning: str
-
+from bids_app.participant.limits import Limit
 
 # Two healthy brains' outlines lie closer than this after an affine registration.
 MISFIT_MM = 6.0
@@ -31,19 +23,6 @@ LIMITS = {
     "cjv": Limit(-inf, 1.2, "Grey and white matter cannot be told apart"),
     "icv_ml": Limit(700, 2400, "The head's size is implausible"),
 }
-
-
-def failures(quality: Mapping[str, float]) -> list[str]:
-    return [
-        f"{meaning}: {name} is {quality[name]:.3g}, "
-        + (
-            f"above the limit of {high:g}."
-            if quality[name] > high
-            else f"below the limit of {low:g}."
-        )
-        for name, (low, high, meaning) in LIMITS.items()
-        if not low <= quality[name] <= high
-    ]
 
 
 def cut_area_cm2(tissue: Volume) -> float:

@@ -14,7 +14,6 @@ from bids_app.participant.anatomy.registration import Warp
 from bids_app.participant.anatomy.segmentation import segment
 from bids_app.participant.anatomy.template import Template
 from bids_app.runtime.cache import Paths
-from bids_app.runtime.files import write_json
 
 TISSUES = ("csf", "gm", "wm")
 MARGIN_MM = 6.0
@@ -104,8 +103,3 @@ def check_alignment(
     tissue = gm.like(gm.data + Volume.load(inputs["wm"]).data).trim()
     warp = Warp(inputs["forward"])
     return quality.alignment(Template.load(inputs), brain, tissue, warp, np.array(matrix))
-
-
-def describe(inputs: Paths, outputs: Paths, *, sidecars: dict[str, dict[str, Any]]) -> None:
-    for role, content in sidecars.items():
-        write_json(outputs[role], content)

@@ -1,31 +1,36 @@
 """From a visit's T1w images to modulated, smoothed maps of grey and white matter."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from bids_app.errors import DataError
-from bids_app.formats.images import sidecar
-from bids_app.formats.record import ScanRecord
+from bids_app.formats.record import ScanRecord, list_figures
 from bids_app.participant.anatomy import figures, steps, wording
 from bids_app.participant.anatomy.outputs import name_images, name_warps
 from bids_app.participant.anatomy.plan import AnatomyPlan, prepare
-from bids_app.participant.anatomy.quality import failures
+from bids_app.participant.anatomy.quality import LIMITS
 from bids_app.participant.anatomy.registration import RegistrationError
 from bids_app.participant.anatomy.segmentation import ContrastError
+from bids_app.participant.derivatives import pick, raw_uri, write_sidecars
+from bids_app.participant.limits import failures
 from bids_app.runtime.cache import Paths
 from bids_app.study.scan import Scan
 
-__all__ = ["AnatomyPlan", "prepare", "process"]
+__all__ = ["AnatomyPlan", "name_files", "prepare", "process", "segment"]
+
+NATIVE = ("mask", "preproc", *steps.TISSUES)
 
 
-def process(plan: AnatomyPlan, scan: Scan, t1w: list[Path], sources: list[str]) -> ScanRecord:
-    """Run the steps that are not up to date. `sources` are the BIDS URIs of the runs `t1w`."""
-    images = name_images(plan, scan, sources)
-    files = {role: image.path for role, image in images.items()} | name_warps(plan, scan)
-    files["brain"] = plan.layout.private / scan.name / "brain.nii.gz"
+def name_files(plan: AnatomyPlan, scan: Scan) -> dict[str, Path]:
+    images = {role: image.path for role, image in name_images(plan, scan, []).items()}
+    brain = plan.layout.private / scan.name / "brain.nii.gz"
+    return images | name_warps(plan, scan) | {"brain": brain}
+
+
+def segment(plan: AnatomyPlan, scan: Scan, t1w: list[Path]) -> tuple[bool, dict[str, float]]:
+    """The steps that any use of a T1w image needs: was it stripped, and how did they go?"""
     runs = {f"run{index}": path for index, path in enumerate(t1w)}
     try:
-        stripped, quality = _segment_and_register(plan, scan, runs, files)
+        found = _segment_and_register(plan, scan, runs, name_files(plan, scan))
     except ContrastError as error:
         raise DataError(
             f"{t1w[0]} is not a T1-weighted brain, or is not oriented as its header says: white "
@@ -37,20 +42,20 @@ def process(plan: AnatomyPlan, scan: Scan, t1w: list[Path], sources: list[str]) 
             f"{t1w[0]} could not be aligned to the template ({error}). Check that it shows a whole "
             "brain and that the work folder has room, or leave it out with --bids-filter-file."
         ) from error
+    images = name_images(plan, scan, list(map(raw_uri, t1w)))
+    write_sidecars(plan.cache(scan.name), "sidecars", {role: images[role] for role in NATIVE})
+    return found
+
+
+def process(plan: AnatomyPlan, scan: Scan, t1w: list[Path]) -> ScanRecord:
+    """Run the steps that are not up to date."""
+    stripped, quality = segment(plan, scan, t1w)
+    files, images = name_files(plan, scan), name_images(plan, scan, list(map(raw_uri, t1w)))
     quality["modulation_error"] = _make_maps(plan, scan, files)
-    plan.cache(scan.name).run(
-        "sidecars",
-        steps.describe,
-        inputs={},
-        outputs={role: sidecar(image.path) for role, image in images.items()},
-        settings={"sidecars": {role: image.metadata for role, image in images.items()}},
-    )
+    maps = {role: image for role, image in images.items() if role not in NATIVE}
+    write_sidecars(plan.cache(scan.name), "map-sidecars", maps)
     drawn = _draw(plan, scan, t1w[0], files)
-
-    def relative(path: Path) -> str:
-        return path.relative_to(plan.layout.root).as_posix()
-
-    main = plan.targets[0]
+    main, relative = plan.targets[0], plan.layout.relative
     return ScanRecord(
         *scan,
         workflow="anatomy",
@@ -61,12 +66,9 @@ def process(plan: AnatomyPlan, scan: Scan, t1w: list[Path], sources: list[str]) 
         head_size_ml=quality["icv_ml"],
         processing=plan.processing,
         quality=quality,
-        quality_failures=failures(quality),
+        quality_failures=failures(quality, LIMITS),
         summary=wording.summary(plan, quality, len(t1w), stripped),
-        figures=[
-            {"title": title, "caption": caption, "path": relative(drawn[name])}
-            for name, (title, caption) in figures.CAPTIONS.items()
-        ],
+        figures=list_figures(plan.layout, figures.CAPTIONS, drawn),
         methods=wording.methods(plan, len(t1w), stripped),
     )
 
@@ -74,33 +76,32 @@ def process(plan: AnatomyPlan, scan: Scan, t1w: list[Path], sources: list[str]) 
 def _segment_and_register(
     plan: AnatomyPlan, scan: Scan, runs: Paths, files: Paths
 ) -> tuple[bool, dict[str, float]]:
-    """The steps that any measure from a T1w image needs: was it stripped, and how did they go?"""
     cache, effort = plan.cache(scan.name), {"sloppy": plan.sloppy, "seed": plan.seed}
     brain = cache.run(
         "brain",
         steps.extract_brain,
         inputs={**plan.template, **runs},
-        outputs=_pick(files, ["brain", "mask"]),
+        outputs=pick(files, ["brain", "mask"]),
         settings=effort,
     )
     registration = cache.run(
         "registration",
         steps.register,
-        inputs=plan.template | _pick(files, ["brain"]),
-        outputs=_pick(files, ["forward", "inverse"]),
+        inputs=plan.template | pick(files, ["brain"]),
+        outputs=pick(files, ["forward", "inverse"]),
         settings=effort | {"pose": brain["pose"]},
     )
     tissue = cache.run(
         "segmentation",
         steps.classify_tissue,
-        inputs=plan.template | _pick(files, ["brain", "mask", "inverse"]),
-        outputs=_pick(files, ["preproc", *steps.TISSUES]),
+        inputs=plan.template | pick(files, ["brain", "mask", "inverse"]),
+        outputs=pick(files, ["preproc", *steps.TISSUES]),
         settings={},
     )
     alignment = cache.run(
         "alignment",
         steps.check_alignment,
-        inputs=plan.template | _pick(files, ["preproc", "gm", "wm", "forward"]),
+        inputs=plan.template | pick(files, ["preproc", "gm", "wm", "forward"]),
         outputs={},
         settings={"matrix": registration["matrix"]},
     )
@@ -114,16 +115,16 @@ def _make_maps(plan: AnatomyPlan, scan: Scan, files: Paths) -> float:
     error = cache.run(
         "modulation",
         steps.modulate,
-        inputs=_pick(files, ["preproc", "forward", *plan.measures])
+        inputs=pick(files, ["preproc", "forward", *plan.measures])
         | {f"{target.name}/grid": target.t1w for target in plan.targets}
         | {f"{t.name}/bridge": t.bridge(plan.space) for t in plan.targets if t.standard},
-        outputs=_pick(files, [*maps, *(f"{space}/preproc" for space in spaces)]),
+        outputs=pick(files, [*maps, *(f"{space}/preproc" for space in spaces)]),
         settings={"spaces": spaces, "tissues": plan.measures},
     )
     cache.run(
         "smoothing",
         steps.smooth,
-        inputs=_pick(files, maps),
+        inputs=pick(files, maps),
         outputs={role: files[f"{role}/smoothed"] for role in maps},
         settings={"fwhm_mm": plan.smoothing_fwhm_mm},
     )
@@ -137,9 +138,9 @@ def _draw(plan: AnatomyPlan, scan: Scan, raw: Path, files: Paths) -> dict[str, P
         "anatomy-figures",
         figures.draw_anatomy,
         inputs=plan.template
-        | _pick(files, ["mask", "preproc", "gm", "wm"])
+        | pick(files, ["mask", "preproc", "gm", "wm"])
         | {"raw": raw, "warped": files[f"{main.name}/preproc"]},
-        outputs=_pick(drawn, ["mask", "tissue", "registration"]),
+        outputs=pick(drawn, ["mask", "tissue", "registration"]),
         settings={},
     )
     cache.run(
@@ -147,11 +148,7 @@ def _draw(plan: AnatomyPlan, scan: Scan, raw: Path, files: Paths) -> dict[str, P
         figures.draw_maps,
         inputs={name: files[f"{main.name}/{name}/smoothed"] for name in plan.measures}
         | {"grid": main.t1w},
-        outputs=_pick(drawn, ["maps"]),
+        outputs=pick(drawn, ["maps"]),
         settings={},
     )
     return drawn
-
-
-def _pick(files: Paths, roles: Iterable[str]) -> dict[str, Path]:
-    return {role: files[role] for role in roles}

@@ -1,0 +1,1 @@
+"""Corrected diffusion images to tractograms and matrices."""

@@ -1,0 +1,190 @@
+"""Which workflows a run needs, and for each the visits that can start and those that cannot."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from bids_app.errors import MissingInputError, NothingSelectedError, UsageError, UserError
+from bids_app.formats.layout import OutputLayout
+from bids_app.formats.record import ScanRecord, read_records
+from bids_app.inputs.dataset import VisitImages
+from bids_app.inputs.tables import require_file
+from bids_app.participant.anatomy import workflow as anatomy
+from bids_app.settings import MEASURES, TISSUE_MEASURES, Settings
+from bids_app.study.scan import Scan
+
+log = logging.getLogger(__name__)
+
+Visits = dict[Scan, VisitImages]
+NEEDS = {"fa": "dwi", "connectome": "dwi"} | dict.fromkeys(TISSUE_MEASURES, "t1w")
+IMAGE_NAMES = {"dwi": "diffusion image", "t1w": "T1w image"}
+
+
+@dataclass
+class Stage:
+    workflow: str
+    measures: list[str]
+    jobs: dict[Scan, Callable[[], ScanRecord]] = field(default_factory=dict)
+    inputs: dict[Scan, str] = field(default_factory=dict)
+    """What a dry run says of each job."""
+    refused: dict[Scan, UserError] = field(default_factory=dict)
+    memory_gb: float = 0.0
+
+    def add(self, scan: Scan, job: Callable[[], ScanRecord], inputs: str, gb: float) -> None:
+        self.jobs[scan], self.inputs[scan] = job, inputs
+        self.memory_gb = max(self.memory_gb, gb)
+
+
+def choose_measures(settings: Settings, visits: Visits) -> list[str]:
+    """Those asked for by name must all be possible; otherwise, all that are."""
+    allowed = TISSUE_MEASURES if settings.anat_only else MEASURES
+    if clash := [name for name in settings.measures if name not in allowed]:
+        raise UsageError(f"--anat-only rules out --measures {clash[0]}. Drop one of them.")
+    wanted = settings.measures or allowed
+    lacking = [m for m in wanted if not any(getattr(v, NEEDS[m]) for v in visits.values())]
+    absent = " or ".join(dict.fromkeys(IMAGE_NAMES[NEEDS[name]] for name in lacking))
+    if lacking and (settings.measures or len(lacking) == len(wanted)):
+        raise NothingSelectedError(
+            f"No {absent} in {settings.bids_dir} matches the participants, sessions and filters."
+        )
+    if lacking:
+        log.info("There is no %s, so %s are left out.", absent, " and ".join(lacking))
+    return [name for name in wanted if name not in lacking]
+
+
+def people_without_images(
+    settings: Settings, participants: list[str], visits: Visits, measures: list[str]
+) -> dict[Scan, UserError]:
+    """Someone who was asked for by name, and cannot be given what was asked, is a failure."""
+    kinds, refused = list(dict.fromkeys(NEEDS[name] for name in measures)), {}
+    have = {
+        (s.participant_id, kind) for s, v in visits.items() for kind in kinds if getattr(v, kind)
+    }
+    for person in participants:
+        if lacking := [IMAGE_NAMES[kind] for kind in kinds if (person, kind) not in have]:
+            message = (
+                f"{person} has no {' or '.join(lacking)} among the chosen sessions and filters."
+            )
+            if settings.participant_label and (settings.measures or len(lacking) == len(kinds)):
+                refused[Scan(person)] = MissingInputError(message)
+            else:
+                log.warning("%s The measures made from one are left out.", message)
+    return dict(refused)
+
+
+def plan_stages(
+    settings: Settings, visits: Visits, measures: list[str], invalid: dict[Scan, UserError]
+) -> list[Stage]:
+    """Check the templates, the programs and each visit's sidecars, before any work starts."""
+    layout = OutputLayout(settings.output_dir)
+    tissues = [name for name in measures if name in TISSUE_MEASURES]
+    if len(tissues) < len(measures):
+        _require_same_engines(layout, settings, measures)
+    plan = anatomy.prepare(
+        layout,
+        measures=tissues or list(TISSUE_MEASURES),
+        resources=dict(settings.resource),
+        output_spaces=list(settings.output_spaces) if tissues else [],
+        resolution_mm=settings.anatomy.resolution_mm,
+        smoothing_fwhm_mm=settings.anatomy.smoothing_fwhm_mm,
+        sloppy=settings.sloppy,
+        seed=settings.random_seed,
+        dry_run=settings.dry_run,
+    )
+
+    def add_anatomy(stage: Stage, scan: Scan, images: VisitImages) -> None:
+        job = partial(anatomy.process, plan, scan, images.t1w)
+        stage.add(scan, job, _names(images.t1w), plan.memory_gb(images.t1w))
+
+    with_t1w = {scan: VisitImages(t1w=v.t1w) for scan, v in visits.items() if v.t1w}
+    stages = [_fill(Stage("anatomy", tissues), with_t1w, invalid, add_anatomy)] if tissues else []
+    if len(tissues) < len(measures):
+        stages += _diffusion_stages(settings, plan, visits, measures, invalid)
+    return stages
+
+
+def _diffusion_stages(
+    settings: Settings,
+    shared: anatomy.AnatomyPlan,
+    visits: Visits,
+    measures: list[str],
+    invalid: dict[Scan, UserError],
+) -> list[Stage]:
+    # These take a second to import, which a study of T1w images need not pay.
+    from bids_app.participant.connectome import plan as connectome_plan
+    from bids_app.participant.connectome import workflow as connectome
+    from bids_app.participant.diffusion import plan as diffusion_plan
+    from bids_app.participant.diffusion import workflow as diffusion
+
+    plan = diffusion_plan.prepare(shared, settings)
+    tracking = connectome_plan.prepare(plan, settings) if "connectome" in measures else None
+    second = Stage("connectome", ["connectome"])
+
+    def add(stage: Stage, scan: Scan, images: VisitImages) -> None:
+        found = plan.acquisition(images, has_t1w=bool(images.t1w))
+        for note in found.notes:
+            log.warning("%s: %s", scan.name, note)
+        inputs = f"{_names(found.images + images.t1w)}; susceptibility: {found.distortion}"
+        gb = max(diffusion_plan.memory_gb(found), shared.memory_gb(images.t1w))
+        stage.add(scan, partial(diffusion.process, plan, scan, images), inputs, gb)
+        if tracking and (obstacle := connectome_plan.obstacle(found)):
+            if "connectome" in settings.measures:
+                second.refused[scan] = obstacle
+            else:
+                log.warning("%s has no connectome: %s", scan.name, obstacle)
+        elif tracking:
+            job = partial(connectome.process, tracking, scan)
+            second.add(
+                scan, job, f"{tracking.n_streamlines:,} streamlines", tracking.memory_gb(found)
+            )
+
+    with_dwi = {
+        scan: VisitImages(
+            [] if "t1w" in settings.ignore else images.t1w,
+            images.dwi,
+            [] if "fieldmaps" in settings.ignore else images.fmap,
+        )
+        for scan, images in visits.items()
+        if images.dwi
+    }
+    first = _fill(Stage("diffusion", ["fa"]), with_dwi, invalid, add)
+    return [first, second] if tracking else [first]
+
+
+def _fill(
+    stage: Stage,
+    visits: Visits,
+    invalid: dict[Scan, UserError],
+    add: Callable[[Stage, Scan, VisitImages], None],
+) -> Stage:
+    for scan, images in visits.items():
+        try:
+            # The validator reports content that is not fetched too, but not what to do about it.
+            for path in images.t1w + images.dwi:
+                require_file(path)
+            if scan in invalid:
+                raise invalid[scan]
+            add(stage, scan, images)
+        except UserError as error:
+            stage.refused[scan] = error
+    return stage
+
+
+def _require_same_engines(layout: OutputLayout, settings: Settings, measures: list[str]) -> None:
+    used = {
+        s: e for s, e in settings.engines.items() if s != "tracking" or "connectome" in measures
+    }
+    for record in read_records(layout):
+        earlier = {s: e for s, e in record.processing.items() if used.get(s, e) != e}
+        if earlier:
+            choice = " ".join(f"{stage}={tool}" for stage, tool in earlier.items())
+            raise UsageError(
+                f"{layout.root} holds {record.scan.name} as made with --engine {choice}. Pass "
+                "that again, or choose another output folder for other engines."
+            )
+
+
+def _names(paths: list[Path]) -> str:
+    return ", ".join(path.name for path in paths)
