@@ -56,14 +56,14 @@ def anatomy(points, bundles):
     return np.array(masks), nodes
 
 
-def phantom(bundles, axes=STORAGE["RAS"]):
+def phantom(bundles, axes=STORAGE["RAS"], voxel_mm=2, n_directions=30):
     """The arguments of `connect`."""
-    gradients = even_gradients(30, 2000, 2)
-    points, affine = grid(2, axes)
+    gradients = even_gradients(n_directions, 2000, 2)
+    points, affine = grid(voxel_mm, axes)
     masks, nodes = anatomy(points, [(c, d, half + 2) for c, d, half in bundles])
     b, white = gradients.bvals, masks.any(axis=0)
     # MRtrix3 needs more grey matter than the caps hold to estimate its response.
-    grey = (nodes > 0) | (points[..., 2] > 12)
+    grey = (nodes > 0) | (points[..., 2] > 6)
     data = np.where(grey[..., None], 1100 * np.exp(-b * 9e-4), 2000 * np.exp(-b * 3e-3))
     cosines = np.array([direction for _, direction, _ in bundles]) @ gradients.directions.T
     shares = masks[:, white] / masks[:, white].sum(axis=0)
@@ -223,7 +223,7 @@ def test_bad_input_is_named(crossing, change, error, words):
 def test_mrtrix_finds_the_same_network_in_oblique_data(mrtrix, tracked):
     assert check_mrtrix()["MRtrix3"].startswith("3.")
     sizes = {"engine": "mrtrix", "n_seeds": 900, "n_streamlines": 300}
-    theirs = connect(**phantom(CROSSING, STORAGE["oblique"] @ STORAGE["LAS"]) | sizes)
+    theirs = connect(**phantom(CROSSING, STORAGE["oblique"] @ STORAGE["LAS"], 2.5, 20) | sizes)
     assert theirs.facts["streamlines_kept"] == 300
     np.testing.assert_allclose(
         theirs.matrices["caps"] / 300, tracked.matrices["caps"] / 1000, atol=0.12
