@@ -48,6 +48,10 @@ def test_labels_do_not_cross_a_fissure():
     assert place("WGGG-GGGGW", ".1111..22.") == ".111.2222."
 
 
+def test_labels_do_not_cross_white_matter():
+    assert place("GGWWWG-", "111") == "11....."
+
+
 def test_labels_spread_into_white_matter_only():
     assert place("--GGWWWWWWGG-", "..11......22.", into_white_mm=2) == "..1111..2222."
 

@@ -9,15 +9,15 @@ from numba import njit
 from bids_app.formats.images import Volume
 from bids_app.participant.diffusion.tissues import Tissues
 
-REACH_MM = 4.0
-# A label that fell in a fissure could belong to either bank, so labels on tissue come first.
-FLUID_HANDICAP_MM = 2.0
+REACH_MM = 4.5
+# A label that fell in a fissure or a gyrus's core fits either side, so those on grey come first.
+HANDICAP_MM = 1.5
 MIN_GREY = 0.25
 END_RADIUS_MM = 2.0
 
 
 def place_nodes(labels: Volume, tissues: Tissues, deep: Volume, *, into_white_mm: float) -> Volume:
-    """Give grey matter the nearest label through tissue, then spread into white matter.
+    """Give grey matter the nearest label along the grey ribbon, then spread into white matter.
 
     A region belongs to the part of `deep` that holds most of it, and spreads only in that part.
     """
@@ -32,9 +32,9 @@ def place_nodes(labels: Volume, tissues: Tissues, deep: Volume, *, into_white_mm
     atlas[~own & (home[atlas] != parts)] = 0
     grey = (gm >= wm) & (gm >= MIN_GREY) | own | solid & (parts > 0)
 
-    reach = max(REACH_MM, labels.voxel_mm.max() * 1.01)
-    start = np.where(solid | grey, 0, FLUID_HANDICAP_MM)
-    nodes = _spread(labels.like(atlas), start, solid | grey, parts, home, reach) * grey
+    reach = max(REACH_MM, HANDICAP_MM + labels.voxel_mm.max())
+    start = np.where(grey, 0, HANDICAP_MM)
+    nodes = _spread(labels.like(atlas), start, grey, parts, home, reach) * grey
     if into_white_mm > 0:
         nodes = _spread(labels.like(nodes), 0, solid & ~grey, parts, home, into_white_mm)
     return labels.like(nodes)
