@@ -22,6 +22,8 @@ from timing import cpu_seconds
 from bids_app.formats.images import Volume
 from bids_app.formats.series import Series
 from bids_app.formats.tractogram import load_index, save_index
+from bids_app.participant.anatomy.registration import Warp
+from bids_app.participant.anatomy.template import Template
 from bids_app.participant.diffusion import tractography
 from bids_app.participant.diffusion.tissues import Tissues
 from bids_app.participant.diffusion.tractography import builtin
@@ -30,6 +32,7 @@ from bids_app.participant.diffusion.tractography.mrtrix import Workspace
 from bids_app.participant.diffusion.tractography.sphere import harmonics
 from bids_app.participant.diffusion.tractography.tally import Tally
 from bids_app.runtime.files import read_json, write_json
+from bids_app.runtime.resources import locate
 
 N_SEEDS, N_STREAMLINES = 150_000, 50_000
 N_NODES = {"DK": 68, "Nodes288": 288}
@@ -194,6 +197,28 @@ def compare_peaks(person, compartments, fitted, lmax, mrtrix_fods):
         )
 
 
+def compare_tissues(person, output, subject):
+    """What is lost without a T1w image, for a person who has one. The nodes stay the same."""
+
+    def find(pattern):
+        return next((output / f"sub-{subject}" / "dwi").glob(f"*{pattern}"))
+
+    mask, template = person["mask"], Template.load(locate({}))
+    bridge = next((output / ".neurostrata" / "templates").glob("*from_atlas.h5"))
+    warp = Warp(find("to-T1w_mode-image_xfm.h5"), bridge)
+    gm, wm = (warp.pull(v.blur_to(mask.voxel_mm.min()), mask) for v in (template.gm, template.wm))
+    prior = Tissues(gm, wm, mask.like(np.maximum(1 - gm.data - wm.data, 0)))
+    fa, md = (Volume.load(find(f"T1w_model-tensor_param-{p}_dwimap.nii.gz")) for p in ("fa", "md"))
+    found = tractography.tissues_from_diffusion(person["series"], mask, fa, md, prior)
+    truth = person["tissues"].wm.blur_to(mask.voxel_mm.min()).onto(mask).data[mask.data] > 0.5
+    reference, deep = connect(person).matrices, person["deep"].onto(mask, order=0)
+    for name, tissues in {"diffusion": found, "the template alone": prior}.items():
+        white = tissues.wm.data[mask.data] > 0.5
+        dice = 2 * np.sum(white & truth) / (white.sum() + truth.sum())
+        matrices = connect(person | {"tissues": tissues, "deep": deep}, seed=1).matrices
+        print(f"Tissues from {name}: Dice {dice:.3f}; r", brief(agreement(matrices, reference)))
+
+
 def full_size(output, subject, work):
     person = load(output, subject)
     seconds, found = cpu_seconds(lambda: connect(person, 3_000_000, 1_000_000))
@@ -225,7 +250,9 @@ def main(output, work, subjects):
     # A fork server that starts now hands none of this process's later memory to its children.
     with ProcessPoolExecutor(1, get_context("forkserver"), max_tasks_per_child=1) as pool:
         pool.submit(int).result()
-        compare_engines(load(output, subjects[0]), work / f"sub-{subjects[0]}")
+        person = load(output, subjects[0])
+        compare_engines(person, work / f"sub-{subjects[0]}")
+        compare_tissues(person, output, subjects[0])
         for subject in subjects:
             pool.submit(full_size, output, subject, work).result()
 

@@ -30,11 +30,6 @@ class Compartments:
     def of(cls, tissues: Tissues, deep: Volume, mask: Volume) -> "Compartments":
         """`mask` is where there is diffusion signal; `deep` lies on the grid of `tissues`."""
         covered = mask.onto(deep).data >= 0.5
-        if not (covered & (tissues.wm.data > 0.5)).any():
-            raise DataError(
-                "No white matter lies inside the diffusion images' brain mask. Check the mask and "
-                "the alignment of the diffusion images with the tissues."
-            )
         total = np.maximum(tissues.gm.data + tissues.wm.data, 1)
         grey, white = tissues.gm.data / total, tissues.wm.data / total
         nuclei, stem = deep.data == NUCLEI, deep.data == BRAINSTEM
@@ -46,6 +41,11 @@ class Compartments:
         fractions[..., WHITE] = white * ~cores + grey * stem
         fractions[..., FLUID] = np.maximum(1 - grey - white, 0)
         fractions[~covered | _lower_end(deep.like(stem & (grey + white > 0.5)))] = 0
+        if not (fractions[..., WHITE] > 0.5).any():
+            raise DataError(
+                "No white matter lies inside the diffusion images' brain mask. Check the mask and "
+                "the alignment of the diffusion images with the tissues."
+            )
 
         brain = deep.like(covered)
         padded = brain.trim(MARGIN_MM)

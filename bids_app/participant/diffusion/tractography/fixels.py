@@ -5,12 +5,17 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from bids_app.participant.diffusion.tractography.orientations import LEVELS_PER_UNIT, Orientations
+from bids_app.participant.diffusion.tractography.orientations import (
+    BLOCK_VOXELS,
+    LEVELS_PER_UNIT,
+    Orientations,
+)
 from bids_app.participant.diffusion.tractography.sphere import N_AXES, axes, peaks
 from bids_app.participant.diffusion.tractography.stepping import coordinate
 from bids_app.participant.diffusion.tractography.streamlines import Streamlines, offsets_of
 
 MIN_PEAK = 0.1
+MIN_WHITE = 0.01
 # A visit is one 32-bit word: the fixel, then the length in it.
 LENGTH_BITS = 8
 LENGTH_MASK = 2**LENGTH_BITS - 1
@@ -30,8 +35,12 @@ class Fixels(NamedTuple):
 def find_fixels(field: Orientations, white: np.ndarray) -> Fixels:
     """`white` is the share of white matter in each voxel of the mask."""
     white = np.concatenate([[0], white])
-    found = peaks(field.amplitudes) & (field.amplitudes >= MIN_PEAK * LEVELS_PER_UNIT)
-    rows, tips = np.nonzero(found & (white > 0.01)[:, None])
+    useful, found = np.flatnonzero(white > MIN_WHITE), []
+    for block in np.array_split(useful, len(useful) // BLOCK_VOXELS + 1):
+        amplitudes = field.amplitudes[block]
+        voxels, tips = np.nonzero(peaks(amplitudes) & (amplitudes >= MIN_PEAK * LEVELS_PER_UNIT))
+        found.append([block[voxels], tips])
+    rows, tips = np.hstack(found)
     first = offsets_of(np.bincount(rows, minlength=len(white)))
     sampled = axes().astype(np.float32)
     sums = _sum_lobes(field.amplitudes, first, sampled[tips], sampled)

@@ -14,8 +14,6 @@ CUTOFF = np.float32(MIN_AMPLITUDE * LEVELS_PER_UNIT)
 MAX_DRAWS = 150
 ONE = np.float32(1)
 
-inlined = njit(cache=True, nogil=True, inline="always")
-
 
 class Cones(NamedTuple):
     """A heading is an axis of the sphere, plus N_AXES if it points the opposite way."""
@@ -41,7 +39,7 @@ def cones() -> Cones:
     return Cones(vectors.astype(np.float32), turns, counts)
 
 
-@inlined
+@njit(cache=True, nogil=True, forceinline=True)
 def draw(state: Any) -> tuple[Any, Any, Any]:
     """SplitMix64. Returns the next state and two numbers in [0, 1)."""
     state += np.uint64(0x9E3779B97F4A7C15)
@@ -52,7 +50,7 @@ def draw(state: Any) -> tuple[Any, Any, Any]:
     return state, high * 2.0**-32, low * 2.0**-32
 
 
-@inlined
+@njit(cache=True, nogil=True, forceinline=True)
 def coordinate(field: Orientations, axis: int, x: Any, y: Any, z: Any) -> Any:
     """A point's place along an axis of the table's grid. Beyond it, in the empty margin."""
     m = field.to_voxels

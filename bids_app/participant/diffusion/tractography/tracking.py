@@ -18,7 +18,12 @@ from bids_app.participant.diffusion.tractography.compartments import (
     Compartments,
 )
 from bids_app.participant.diffusion.tractography.orientations import Orientations
-from bids_app.participant.diffusion.tractography.rules import MAX_LENGTH_MM, MIN_LENGTH_MM, STEP_MM
+from bids_app.participant.diffusion.tractography.rules import (
+    MAX_LENGTH_MM,
+    MIN_LENGTH_MM,
+    STEP_MM,
+    too_few_accepted,
+)
 from bids_app.participant.diffusion.tractography.sphere import N_AXES
 from bids_app.participant.diffusion.tractography.stepping import (
     Cones,
@@ -53,6 +58,8 @@ class Tracker:
         classes = compartments.classes
         corner = (classes.affine[:3, 3] - 0.5).astype(np.float32)
         seeds = np.ascontiguousarray(np.argwhere(compartments.seeds.data), np.int16)
+        if not len(seeds):
+            raise too_few_accepted(0, 0)
         key = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
         return cls(field, classes.data, corner, seeds, key)
 
