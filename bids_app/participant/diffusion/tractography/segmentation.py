@@ -1,8 +1,7 @@
 """Tissues from the diffusion images alone, for a person with no T1w image."""
 
 import numpy as np
-from scipy.special import softmax
-from scipy.stats import multivariate_normal
+from scipy.special import expit
 
 from bids_app.errors import DataError
 from bids_app.formats.images import Volume
@@ -12,47 +11,51 @@ from bids_app.participant.diffusion.tissues import Tissues
 ROUNDS = 8
 # The template is only roughly in place, so it rules nothing out.
 PRIOR_FLOOR = 0.01
-MIN_DIFFUSIVITY = 1e-4
+# Fluid's diffusivity as a tensor fit sees it falls with b, so the scan's own highest stands for it.
+FLUID_QUANTILE = 0.99
+MIN_FLUID_TO_TISSUE = 2.0
+# Anisotropy and brightness follow one another more than a Gaussian says, and count in part.
+EVIDENCE_WEIGHT = 0.5
 
 
 def tissues_from_diffusion(
     series: Series, mask: Volume, fa: Volume, md: Volume, prior: Tissues
 ) -> Tissues:
-    """A Gaussian mixture of anisotropy, diffusivity (mm²/s) and unweighted brightness.
+    """Fluid by its diffusivity; white against grey by anisotropy and unweighted brightness.
 
-    `prior` holds the template's tissues on the grid of `series`. It keeps crossing fibres, whose
-    anisotropy is as low as the cortex's, in the white matter.
+    `prior` holds the template's tissues. It keeps crossing fibres, whose anisotropy is as low as
+    the cortex's, in the white matter. The result lies on the grid of `series`.
     """
     grid = series.b0
     inside = mask.onto(grid, order=0).data > 0
-    gm, wm, csf, anisotropy, diffusivity = (
-        image.onto(grid, order=0).data[inside] for image in (prior.gm, prior.wm, prior.csf, fa, md)
+    gm, wm, anisotropy, diffusivity = (
+        image.onto(grid, order=0).data[inside] for image in (prior.gm, prior.wm, fa, md)
     )
     if not (wm > 0.5).any():
         raise DataError(
             "The template's white matter lies outside the diffusion images' brain mask. Check the "
             "mask and the registration, or add a T1w image."
         )
-    expected = np.column_stack([gm, wm, np.maximum(csf, 1 - gm - wm)]).clip(0) + PRIOR_FLOOR
-    expected /= expected.sum(axis=1, keepdims=True)
-    b0 = grid.data[inside]
-    features = np.column_stack(
-        [
-            np.sqrt(anisotropy.clip(0, 1)),
-            np.log(diffusivity.clip(MIN_DIFFUSIVITY)),
-            np.log((b0 / b0.mean()).clip(0.05)),
-        ]
-    ).astype(float)
+    low, high = np.quantile(diffusivity, [0.5, FLUID_QUANTILE])
+    solid = np.interp(diffusivity, [low, max(high, MIN_FLUID_TO_TISSUE * low)], [1, 0])
 
-    shares = expected**4
+    brightness = np.log((grid.data[inside] / grid.data[inside].mean()).clip(0.05))
+    features = np.column_stack([np.sqrt(anisotropy.clip(0, 1)), brightness]).astype(float)
+    odds = np.log((wm.clip(0) + PRIOR_FLOOR) / (gm.clip(0) + PRIOR_FLOOR))
+    # White matter mixed with fluid looks grey, so such voxels are left to the template.
+    trust = solid**4
+    white = expit(odds)
     for _ in range(ROUNDS):
-        evidence = np.column_stack([_log_density(features, weights) for weights in shares.T])
-        shares = softmax(evidence + np.log(expected), axis=1) + 1e-12
+        evidence = _discriminant(features, trust * white, trust * (1 - white))
+        white = expit(odds + EVIDENCE_WEIGHT * trust * evidence)
     maps = np.zeros((3, *inside.shape), np.float32)
-    maps[:, inside] = shares.T
+    maps[:, inside] = solid * (1 - white), solid * white, 1 - solid
     return Tissues(*map(grid.like, maps))
 
 
-def _log_density(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    spread = np.cov(features.T, aweights=weights, ddof=0) + 1e-4 * np.eye(features.shape[1])
-    return multivariate_normal.logpdf(features, np.average(features, 0, weights), spread)
+def _discriminant(features: np.ndarray, white: np.ndarray, grey: np.ndarray) -> np.ndarray:
+    """The log likelihood ratio of two Gaussians with one covariance, fitted with these weights."""
+    means = [np.average(features, 0, weights) for weights in (white, grey)]
+    spread = sum(w.sum() * np.cov(features.T, aweights=w, ddof=0) for w in (white, grey))
+    spread = spread / np.sum(white + grey) + 1e-4 * np.eye(features.shape[1])
+    return (features - np.mean(means, axis=0)) @ np.linalg.solve(spread, means[0] - means[1])
