@@ -32,6 +32,10 @@ def available_measures(records: list[ScanRecord]) -> dict[str, bool]:
     return dict(sorted((n, n not in r.secondary) for r in records for n in r.measures))
 
 
+def failed_for_all(records: list[ScanRecord], name: str) -> bool:
+    return all(record.quality_failures for record in records_of(records, name).values())
+
+
 def records_of(records: list[ScanRecord], name: str) -> dict[Scan, ScanRecord]:
     return {record.scan: record for record in records if name in record.measures}
 

@@ -10,7 +10,12 @@ from bids_app.errors import DataError, MissingInputError, UsageError
 from bids_app.formats.description import describe_output
 from bids_app.formats.group import REPORT, install_group
 from bids_app.formats.layout import OutputLayout
-from bids_app.formats.measures import available_measures, gather_measure, read_values
+from bids_app.formats.measures import (
+    available_measures,
+    failed_for_all,
+    gather_measure,
+    read_values,
+)
 from bids_app.formats.record import read_records
 from bids_app.group.apply import apply_models, load_models
 from bids_app.group.execute import execute
@@ -35,10 +40,15 @@ def run_group(settings: Settings) -> int:
     records = read_records(layout)
     models = load_models(settings.apply_model, settings.analysis) if settings.apply_model else []
     names = _our_measures(settings, available_measures(records), models)
+    named = {measure for _, measure in settings.analysis} | {model.measure for model in models}
+    lost = [name for name in names if name not in named and failed_for_all(records, name)]
+    if len(lost) < len(names) or settings.add_measure:
+        names = [name for name in names if name not in lost]
     # A mistake in the tables shows before any image is read.
     study = assemble_study(
         settings, {name: gather_measure(layout, records, name) for name in names}
     )
+    study.notes.extend(f"{name} is left out: every scan failed quality control." for name in lost)
     for role, words in study.recognised.items():
         log.info("%s: %s", role.capitalize(), words)
     for name in names:

@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from bids_app.errors import DataError
 from bids_app.formats.series import Gradients
 from bids_app.inputs.diffusion import RunFile, inspect_run
@@ -27,8 +29,9 @@ class Acquisition:
 
     @property
     def gradients(self) -> Gradients:
-        """Without the volumes that have a b-value and no direction."""
-        return Gradients.join([r.gradients[r.directed | ~r.gradients.weighted] for r in self.runs])
+        """At best: until the images are read, any volume without a direction may be unweighted."""
+        table = Gradients.join([run.gradients for run in self.runs])
+        return replace(table, weighted=np.concatenate([run.directed for run in self.runs]))
 
     @property
     def images(self) -> list[Path]:
@@ -76,7 +79,8 @@ def read_acquisition(
 
 def _order(files: list[RunFile], b0_threshold: float) -> tuple[list[RunFile], list[RunFile]]:
     """The runs to merge, led by one with an unweighted volume, and the unweighted series left."""
-    runs = sorted((file for file in files if file.directed.any()), key=lambda f: f.directed.all())
+    runs = [file for file in files if file.directed.any()]
+    runs.sort(key=lambda run: (run.gradients.weighted.all(), run.directed.all()))
     spare = [file for file in files if not file.directed.any()]
     if not runs:
         raise DataError(
@@ -84,14 +88,14 @@ def _order(files: list[RunFile], b0_threshold: float) -> tuple[list[RunFile], li
             "s/mm², nor has any other run of the visit. Check the .bval and .bvec files, or pass "
             "--anat-only."
         )
-    if runs[0].directed.all():
-        first = next((file for file in spare if file.encoding == runs[0].encoding), None)
-        if not first:
-            raise DataError(
-                f"{runs[0].path} has no unweighted volume: its lowest b-value is "
-                f"{runs[0].gradients.bvals.min():g}. If that is meant as one, raise --b0-threshold."
-            )
+    first = next((file for file in spare if file.encoding == runs[0].encoding), None)
+    if first and runs[0].gradients.weighted.all():
         return [first, *runs], [file for file in spare if file is not first]
+    if runs[0].directed.all():
+        raise DataError(
+            f"{runs[0].path} has no unweighted volume: its lowest b-value is "
+            f"{runs[0].gradients.bvals.min():g}. If that is meant as one, raise --b0-threshold."
+        )
     return runs, spare
 
 

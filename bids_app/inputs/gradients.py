@@ -35,7 +35,7 @@ def read_bvals(path: Path, n_volumes: int) -> np.ndarray:
 
 def read_bvecs(path: Path, bvals: np.ndarray, b0_threshold: float) -> np.ndarray:
     """(n, 3), in the file's own axes. A vector that is missing or next to nothing is zero."""
-    table = np.nan_to_num(_numbers(path), posinf=np.inf, neginf=-np.inf)
+    table = _numbers(path)
     if table.shape not in ((3, len(bvals)), (len(bvals), 3)):
         raise DataError(
             f"{path} has {table.shape[0]} rows of {table.shape[1]} numbers, but the image needs 3 "
@@ -43,8 +43,8 @@ def read_bvecs(path: Path, bvals: np.ndarray, b0_threshold: float) -> np.ndarray
         )
     vectors = table.T if len(table) == 3 else table
     lengths = np.linalg.norm(vectors, axis=1)
-    directed = lengths > SHORTEST_VECTOR
-    if (odd := directed & (bvals > b0_threshold) & (abs(lengths - 1) > 0.05)).any():
+    directed = ~np.isnan(vectors).all(axis=1) & ~(lengths <= SHORTEST_VECTOR)
+    if (odd := directed & (bvals > b0_threshold) & ~(abs(lengths - 1) <= 0.05)).any():
         raise DataError(
             f"{path}: vector {odd.argmax() + 1} has length {lengths[odd][0]:.3g}, not 1. If "
             "lengths stand for shells, multiply each b-value by the squared length, and scale the "

@@ -24,7 +24,7 @@ def sheet(at):
 
 
 def write_study(root, *, n=40, seed=0, slices=None, variants=None, shifted=()):
-    """FA and three edges fall with the score. Everybody's tract lies two voxels off the template's."""
+    """FA and three edges fall with the score. All tracts lie two voxels off the template's."""
     rng, layout, skeleton = (
         np.random.default_rng(seed),
         OutputLayout(root / "out"),
@@ -166,3 +166,10 @@ def test_a_model_scores_nobody_who_was_processed_unlike_its_own_people(tmp_path,
     second = write_study(tmp_path / "second", n=4, seed=1, variants={2: "none"})
     people = group(second, "--apply-model", first / "out").loc["fa"]
     assert people["included"].tolist() == [True, True, False, True]
+
+
+def test_a_measure_that_failed_for_everyone_does_not_stop_the_others(tmp_path):
+    for path in write_study(tmp_path).glob("out/sub-*/log/*connectome.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"quality_failures": ["No."]}))
+    assert set(predict(tmp_path, "outcome").index.levels[0]) == {"fa"}
+    assert "connectome is left out" in (tmp_path / "out/group.html").read_text()

@@ -127,6 +127,7 @@ def test_tables_as_people_save_them(path, write):
         (1, lambda t: t[:, :-1], r"dwi\.bvec has 3 rows of 12 numbers"),
         (1, lambda t: t[:2], "2 rows of 13"),
         (1, lambda t: t * 0.7, "has length 0.7"),
+        (1, lambda t: t * [[1], [np.nan], [1]], "vector 2 has length nan"),
         (0, lambda t: t * 1e6, "s/mm²"),
         (0, lambda t: t * np.nan, "s/mm²"),
     ],

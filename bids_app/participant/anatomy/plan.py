@@ -88,7 +88,7 @@ def prepare(
     """Check all that the run needs and, unless `dry_run`, write the template files it shares."""
     if not find_spec("ants"):
         raise UserError(
-            "The measures gm and wm need ANTsPy, which is not installed. Run `pip install antspyx` "
+            "Image processing needs ANTsPy, which is not installed. Run `pip install antspyx` "
             "on a Python and a platform that it supports. The group level works without it."
         )
     if not measures or set(measures) - set(TISSUE_MEASURES):

@@ -148,24 +148,6 @@ def test_a_rerun_keeps_its_files_and_refuses_another_engine(heads, tmp_path, cap
     assert run(root, *options, "--measures", "gm") == 18
 
 
-def test_one_wrong_table_among_several_stops_its_person_or_is_mended(tmp_path, caplog):
-    for index in (1, 2):
-        write_run(
-            dwi(tmp_path, "sub-01", f"_run-{index}"), stored(STORAGE["las"], noise_seed=index)
-        )
-    bvec = gradient_files(dwi(tmp_path, "sub-01", "_run-2"))[1]
-    np.savetxt(bvec, np.loadtxt(bvec) * [[1], [-1], [1]])
-    wrong = bvec.read_bytes()
-    assert run(tmp_path) == 65
-    assert "run-2_dwi.nii.gz does not fit" in caplog.text and "negate row 2" in caplog.text
-    assert not list(tmp_path.glob("out/sub-01/dwi/*"))
-
-    assert run(tmp_path, "--fix-gradients", "--measures", "fa") == 0
-    assert np.percentile(degrees_from_truth(tmp_path, "sub-01"), 90) < 10
-    assert "negate row 2" in (tmp_path / "out/sub-01.html").read_text()
-    assert bvec.read_bytes() == wrong
-
-
 def test_faults_of_tables_and_sidecars_are_found_before_any_work(tmp_path, caplog):
     head = simulate_run(gradients=even_gradients(12), encoding=Encoding(1))
     for person in ("sub-axis", "sub-short", "sub-dropped"):

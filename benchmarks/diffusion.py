@@ -1,0 +1,99 @@
+"""Raw diffusion runs to `fa` through the command line, beside the same steps by DIPY and ANTsPy.
+
+    NEUROSTRATA_TEST_DATA=… NEUROSTRATA_RESOURCES=… python benchmarks/diffusion.py [PERSON …]
+
+Our time has start-up, the validator, writing and the report in it. The peer's has none of them,
+nor a projection, a gradient check or the T1w's brain extraction, which neither library offers.
+"""
+
+import os
+import resource
+import sys
+from collections import Counter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+os.environ["ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"] = "1"
+
+import ants
+import numpy as np
+from dipy.core.gradients import gradient_table
+from dipy.denoise.gibbs import gibbs_removal
+from dipy.denoise.localpca import mppca
+from dipy.reconst.dti import TensorModel
+from dipy.segment.mask import median_otsu
+from timing import command, cpu_seconds, real_data
+
+from bids_app.formats.images import Volume
+from bids_app.formats.series import Gradients
+from bids_app.inputs.diffusion import read_run
+from bids_app.participant.anatomy.registration import to_ants
+from bids_app.runtime.resources import locate
+
+PEOPLE = ("philips32", "uih", "xa30")
+
+
+def ours(bids, out, person):
+    def used():
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    start, options = used(), ("--participant-label", person, "--measures", "fa", "--nprocs", 1)
+    _, peak_gb, _ = command(bids, out, "participant", *options)
+    return used() - start, peak_gb
+
+
+def peer(folder, t1w_mask):
+    seconds = Counter()
+
+    def timed(step, function, *args, **options):
+        spent, result = cpu_seconds(lambda: function(*args, **options))
+        seconds[step] += spent
+        return result
+
+    runs, images = [read_run(path) for path in sorted(folder.glob("dwi/*_dwi.nii.gz"))], []
+    for run in runs:
+        _, mask = timed("mask", median_otsu, run.b0.data)
+        data = np.nan_to_num(timed("denoise", mppca, run.data, mask=mask))
+        data = timed("gibbs", gibbs_removal, data, slice_axis=run.slice_axis)
+        images += [to_ants(Volume(volume, run.affine)) for volume in np.moveaxis(data, -1, 0)]
+    images[1:] = [
+        timed("motion", ants.registration, images[0], image, "Affine")["warpedmovout"]
+        for image in images[1:]
+    ]
+    if t1w_mask:
+        t1w, brain = to_ants(Volume.load(next(folder.glob("anat/*T1w.nii.gz")))), to_ants(t1w_mask)
+        t1w = timed("t1w", ants.n4_bias_field_correction, t1w, brain) * brain
+        timed("t1w", ants.registration, images[0], t1w, "SyN", restrict_transformation=(0, 1, 0))
+    _, mask = timed("mask", median_otsu, images[0].numpy())
+    timed("bias", ants.n4_bias_field_correction, images[0], images[0].new_image_like(mask * 1.0))
+    table = Gradients.join([run.gradients for run in runs])
+    model = TensorModel(gradient_table(table.bvals, bvecs=table.directions))
+    fit = timed("tensor", model.fit, np.stack([i.numpy() for i in images], axis=-1), mask=mask)
+    maps = [to_ants(Volume(values, runs[0].affine)) for values in (fit.fa, fit.md, fit.ad, fit.rd)]
+    template = to_ants(Volume.load(locate({}, ["fa-template"])["fa-template"]))
+    warp = timed("template", ants.registration, template, maps[0], "SyN")["fwdtransforms"]
+    for image in maps[1:]:
+        timed("template", ants.apply_transforms, template, image, warp)
+    return seconds
+
+
+def main(people):
+    bids = real_data() / "raw/bids-dwi"
+    print("| Person | CPU s | Again | Peak GB | DIPY and ANTsPy | Ratio | Their steps |")
+    for person in people:
+        with TemporaryDirectory() as folder:
+            out = Path(folder)
+            (seconds, peak_gb), (again, _) = ours(bids, out, person), ours(bids, out, person)
+            mask = next(out.glob("sub-*/anat/*desc-brain_mask.nii.gz"), None)
+            theirs = peer(bids / f"sub-{person}", mask and Volume.load(mask))
+        steps = ", ".join(f"{step} {spent:.0f}" for step, spent in theirs.most_common())
+        print(
+            f"| {person} | {seconds:.0f} | {again:.0f} | {peak_gb:.1f} | {theirs.total():.0f} | "
+            f"{seconds / theirs.total():.2f} | {steps} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or PEOPLE)
