@@ -24,7 +24,6 @@ from bids_app.study.measure import Measure
 from bids_app.study.scan import Scan
 
 MEMORY_MAP_BYTES = 2**28
-LOGARITHM = "Connectomes were analysed as log(1 + streamline count)."
 
 
 def available_measures(records: list[ScanRecord]) -> dict[str, bool]:
@@ -51,7 +50,7 @@ def gather_measure(layout: OutputLayout, records: list[ScanRecord], name: str) -
         raise DataError(f"No scan has a usable {name}. For example, {scan.name}: {reason}")
     _require_one_processing(usable, name)
 
-    first, sentences = usable[0], (sentence for record in usable for sentence in record.methods)
+    first = usable[0]
     geometry, is_volume = _geometry(layout, first, name), first.geometry == "voxels"
     return Measure(
         name,
@@ -64,8 +63,20 @@ def gather_measure(layout: OutputLayout, records: list[ScanRecord], name: str) -
         unusable=unusable,
         processing=_processing(first, name),
         variants={record.scan: record.variant for record in usable if record.variant},
-        methods=[*dict.fromkeys(sentences), *[LOGARITHM] * isinstance(geometry, Edges)],
+        methods=joint_methods(usable),
     )
+
+
+def joint_methods(records: list[ScanRecord]) -> list[str]:
+    """Everyone's sentences once, each placed after the one that it followed in its own record."""
+    joint: list[str] = []
+    for sentences in dict.fromkeys(tuple(record.methods) for record in records):
+        place = 0
+        for sentence in sentences:
+            if sentence not in joint:
+                joint.insert(place, sentence)
+            place = joint.index(sentence) + 1
+    return joint
 
 
 def unread(n_scans: int, geometry: Geometry) -> np.ndarray:

@@ -11,7 +11,7 @@ from nibabel.affines import voxel_sizes
 from bids_app.errors import DataError
 from bids_app.formats.layout import OutputLayout
 from bids_app.formats.matrices import read_nodes
-from bids_app.formats.measures import intact, read_image, records_of, unread
+from bids_app.formats.measures import intact, joint_methods, read_image, records_of, unread
 from bids_app.formats.record import ScanRecord
 from bids_app.inputs.roles import listing
 from bids_app.methods.skeleton import skeletonise
@@ -26,6 +26,7 @@ from bids_app.study.study import Study
 
 # The share of people who must have a feature. For the rest it is a missing value.
 SHARED_BY = 0.9
+LOGARITHM = "Connectomes were analysed as log(1 + streamline count)."
 SAMPLE_SKELETON = (
     "The skeleton was that of the discovery sample's mean FA, at FA > 0.2, not the template's."
 )
@@ -87,7 +88,9 @@ def settle_features(
         measure,
         geometry=wanted,
         data=unread(len(measure.scans), wanted),
-        methods=[*measure.methods, *[SAMPLE_SKELETON] * of_sample],
+        methods=joint_methods([record for record in people if record.scan not in short])
+        + [SAMPLE_SKELETON] * of_sample
+        + [LOGARITHM] * isinstance(wanted, Edges),
     )
 
 

@@ -3,13 +3,15 @@
 import nibabel as nib
 import numpy as np
 from matplotlib.figure import Figure as Canvas
+from scipy import ndimage
 
 from bids_app.study.figures import Maps
-from bids_app.study.geometry import Geometry, Regions, Voxels
+from bids_app.study.geometry import Edges, Geometry, Regions, Skeleton, Voxels
 
 N_SLICES = 8
 N_STRONGEST = 12
 LONGEST_NAME = 34
+SKELETON_HALF_WIDTH = 2
 
 
 def draw_maps(canvas: Canvas, maps: Maps, geometry: Geometry) -> None:
@@ -29,14 +31,18 @@ def _slices(canvas: Canvas, maps: Maps, geometry: Voxels) -> None:
         upright = nib.orientations.apply_orientation(volume, orientation)
         return np.hstack([upright[x, y, height].T for height in heights])
 
-    background, outside = strip(geometry.background), ~strip(geometry.mask)
+    background, is_skeleton = strip(geometry.background), isinstance(geometry, Skeleton)
+    # A skeleton one voxel thick would vanish at this size, and its tracts are as white as zero.
+    distance, nearest = ndimage.distance_transform_edt(~strip(geometry.mask), return_indices=True)
+    outside = distance > SKELETON_HALF_WIDTH * is_skeleton
+    brightest = background.max() * (2.5 if is_skeleton else 1)
     limit = float(np.nanquantile(np.abs(maps.values), 0.998)) or 1.0
     row_inches = 0.88 * canvas.get_figwidth() * background.shape[0] / background.shape[1] + 0.1
     canvas.set_figheight(row_inches * len(maps.labels) + 0.25)
     column = canvas.subplots(len(maps.labels), squeeze=False)[:, 0]
     for axes, label, values in zip(column, maps.labels, maps.values, strict=True):
-        shown = np.ma.masked_where(outside, strip(geometry.volume(np.nan_to_num(values))))
-        axes.imshow(background, cmap="gray", origin="lower")
+        shown = np.ma.masked_where(outside, strip(geometry.volume(np.nan_to_num(values)))[*nearest])
+        axes.imshow(background, cmap="gray", origin="lower", vmax=brightest)
         image = axes.imshow(
             shown, cmap="RdBu_r", vmin=-limit, vmax=limit, origin="lower", alpha=0.85
         )
@@ -50,13 +56,18 @@ def _slices(canvas: Canvas, maps: Maps, geometry: Voxels) -> None:
 def _strongest(canvas: Canvas, maps: Maps, geometry: Regions) -> None:
     n_columns = min(len(maps.labels), 3)
     n_rows = -(-len(maps.labels) // n_columns)
-    canvas.set_figheight(2.7 * n_rows)
+    canvas.set_figheight((5 if isinstance(geometry, Edges) else 2.7) * n_rows)
     for index, (label, row) in enumerate(zip(maps.labels, maps.values, strict=True)):
         values = np.nan_to_num(row)
         top = np.argsort(np.abs(values), kind="stable")[-N_STRONGEST:]
         axes = canvas.add_subplot(n_rows, n_columns, index + 1)
         colours = np.where(values[top] > 0, "#B2182B", "#2166AC")
         axes.barh(range(len(top)), values[top], color=colours)
-        names = [geometry.name(feature)[:LONGEST_NAME] for feature in top]
+        names = [_label(geometry.name(feature)) for feature in top]
         axes.set_yticks(range(len(top)), names, fontsize=7)
         axes.set(title=f"{label}: strongest {len(top)} of {len(values):,}", xlabel=maps.unit)
+
+
+def _label(name: str) -> str:
+    """An edge gets a line for each of its ends."""
+    return "\n".join(part[:LONGEST_NAME] for part in name.split(" – "))

@@ -59,6 +59,7 @@ def write_study(root, *, n=40, seed=0, slices=None, variants=None, shifted=()):
                 | {f"{name}/warped": f"{person}/{name}-warped.nii" for name in ("fa", "md")},
                 background="tpl/fa.nii",
                 space="Sheet",
+                methods=["First.", f"By {variant}.", "Last."],
                 variant=variant,
             ),
             ScanRecord(
@@ -151,7 +152,8 @@ def test_differences_of_processing_are_adjusted_for_and_make_no_subtypes(tmp_pat
     people = group(root, "--analysis", "subtypes").loc["fa"]
     assert people["subtype"].isna().all()
     assert "too few others were processed alike" in people.loc["sub-01", "exclusion_reason"]
-    assert "30: none; 29: field map" in (root / "out/group.html").read_text()
+    page = (root / "out/group.html").read_text()
+    assert "30: none; 29: field map" in page and "First. By field map. By none. Last." in page
 
     blind = shutil.copytree(root, tmp_path / "blind")
     for path in blind.glob("out/sub-*/log/*.json"):
