@@ -23,7 +23,7 @@ MOST_VOXELS = 8000
 # Neighbouring voxels are not independent evidence, so they are pooled in blocks.
 BLOCK_MM = 16.0
 FEWEST_BLOCKS = 20
-LEAST_Z = 4.0
+LEAST_Z = 3.5
 TISSUE_DIFFUSIVITY = 8e-4
 
 
@@ -46,7 +46,10 @@ def check_gradients(run: Run, mask: Volume) -> TableFault | None:
     if tensor_obstacle(series.gradients) or not inner.data.any():
         return None
     rotations = [run.table_axes @ _matrix(*edit) @ run.table_axes.T for edit in EDITS]
-    scores = _block_coherence(fit_tensor(series, inner), rotations)
+    tensors = fit_tensor(series, inner)
+    if not tensors.fa.data.any():
+        return None
+    scores = _block_coherence(_trusted_fa(series, tensors), tensors.direction.data, rotations)
     if scores.shape[1] < FEWEST_BLOCKS:
         return None
     totals = scores.sum(axis=1)
@@ -71,12 +74,21 @@ def _with_baseline(run: Run) -> Series:
     return Series(data, run.affine, Gradients.join([run.gradients, unweighted]))
 
 
-def _block_coherence(tensors: Tensors, rotations: list[np.ndarray]) -> np.ndarray:
+def _trusted_fa(series: Series, tensors: Tensors) -> Volume:
+    """FA, lowered at edges and in fluid, where motion makes an anisotropy of its own."""
+    fitted, mean = tensors.fa.data > 0, series.mean(series.gradients.weighted)
+    slope = np.linalg.norm(np.gradient(mean.data, *mean.voxel_mm), axis=0)[fitted]
+    edge = slope / np.maximum(mean.data[fitted], 1e-3 * mean.data.max())
+    md = tensors.md.data[fitted]
+    doubt = (1 + (edge / (2 * np.median(edge) or 1)) ** 2) * np.maximum(md / np.median(md), 1) ** 2
+    trusted = tensors.fa.data.copy()
+    trusted[fitted] /= doubt
+    return mean.like(trusted)
+
+
+def _block_coherence(fa: Volume, directions: np.ndarray, rotations: list[np.ndarray]) -> np.ndarray:
     """(rotations, blocks). A row sums to 1 for straight uniform fibres, and to 0 for noise."""
-    fa, directions = tensors.fa, tensors.direction.data
     voxels = np.argwhere(fa.data > 0)
-    if not len(voxels):
-        return np.zeros((len(rotations), 0))
     voxels = voxels[fa.data[*voxels.T] >= np.median(fa.data[*voxels.T])]
     voxels = voxels[:: -(-len(voxels) // MOST_VOXELS)]
     own, weights = directions[*voxels.T], fa.data[*voxels.T]

@@ -15,6 +15,7 @@ TISSUE_LEVEL = 0.5
 BRIDGE_RADIUS_MM = 5.0
 SULCUS_RADIUS_MM = 6.0
 ROUNDS = 3
+LARGEST_BRAIN_ML = 3000
 
 
 def brain_mask(series: Series) -> Volume:
@@ -50,9 +51,9 @@ def _even_contrast(series: Series) -> Volume:
 
 def _core(tissue: Volume, name: str) -> Volume:
     core = erode(tissue, max(BRIDGE_RADIUS_MM, tissue.voxel_mm.min()))
-    if not core.data.any():
+    if not 0 < core.total_ml < LARGEST_BRAIN_ML:
         raise DataError(
-            f"No brain was found in {name}: it holds no solid bright region. "
+            f"No brain was found in {name}: no solid region of a brain's size stands out. "
             "Look at the images, and convert the series again or leave it out."
         )
     return largest_piece(core)
