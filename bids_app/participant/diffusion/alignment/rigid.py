@@ -1,0 +1,96 @@
+"""Rigid registration across contrasts: the moving image is regressed on features of the fixed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bids_app.formats.images import Volume
+from bids_app.participant.diffusion.alignment import spline
+from bids_app.participant.diffusion.alignment.frames import (
+    Frame,
+    Points,
+    rigid_derivatives,
+    rigid_matrix,
+)
+from bids_app.participant.diffusion.alignment.head import Head
+
+# In multiples of the brain's mean brightness, from air to fluid.
+BRIGHTNESS_KNOTS = np.array([0, 0.2, 0.4, 0.6, 0.8, 1.0, 1.3, 1.7, 2.3, 3.5])
+LEVELS_MM = (16.0, 8.0, 0.0)
+N_POINTS = 12_000
+LONGEST_STEP_MM = 8.0
+SETTLED_MM = 0.01
+
+
+class Contrast:
+    """Explains another image by any function of this one's brightness, under smooth shading."""
+
+    def __init__(self, image: Volume, head: Head) -> None:
+        self.image, self.shading = image, head.shading(image)
+
+    def features(self, points: Points, fwhm_mm: float) -> np.ndarray:
+        shading = points.read(self.shading)[0]
+        relative = points.read(spline.blurred(self.image, fwhm_mm))[0] / shading
+        levels = [np.interp(relative, BRIGHTNESS_KNOTS, k) for k in np.eye(len(BRIGHTNESS_KNOTS))]
+        return np.vstack([levels, points.harmonics * np.minimum(relative, 1)]) * shading
+
+
+def regress(features: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The part of `values` (..., n) that `features` (k, n) explain, by weighted least squares."""
+    features = features.astype(float, copy=False)
+    weighted = features * weights
+    inverse = np.linalg.pinv(weighted @ features.T, 1e-10, hermitian=True)
+    return values @ weighted.T @ inverse @ features
+
+
+def robust_weights(residuals: np.ndarray, trust: np.ndarray) -> np.ndarray:
+    """Cauchy's, on the scale of twice the root mean square."""
+    variance = trust @ residuals**2 / (trust.sum() or 1)
+    return trust / (1 + residuals**2 / (4 * variance or 1))
+
+
+def fit_rigid(
+    frames: Sequence[Frame], points: Points, features: np.ndarray, iterations: int = 20
+) -> np.ndarray:
+    """The one move of all `frames` after which `features` explain the most of their mean."""
+    matrix, boost, previous = np.eye(4), 1.0, None
+    for _ in range(iterations):
+        step = _step([frame.moved(matrix) for frame in frames], points, features)
+        # Detail that only one image has makes steps too short. Two in a row show by how much.
+        if previous is not None:
+            remaining = step @ previous / (previous @ previous)
+            boost = float(np.clip(boost / max(1 - remaining, 0.25), 0.5, 4))
+        length = boost * float(np.linalg.norm(step))
+        shortened = boost * LONGEST_STEP_MM / max(length, LONGEST_STEP_MM)
+        matrix, previous = matrix @ rigid_matrix(shortened * step, points.centre), step
+        if length < SETTLED_MM:
+            break
+    return matrix
+
+
+def register(
+    frame: Frame, fixed: Contrast, head: Head, levels_mm: Sequence[float] = LEVELS_MM
+) -> Frame:
+    points = head.points(N_POINTS)
+    for fwhm_mm in levels_mm:
+        features = fixed.features(points, fwhm_mm)
+        frame = frame.moved(fit_rigid([frame.blurred(fwhm_mm)], points, features))
+    return frame
+
+
+def _step(frames: Sequence[Frame], points: Points, features: np.ndarray) -> np.ndarray:
+    values, slopes, seen = np.zeros(points.xyz.shape[1]), np.zeros(points.xyz.shape), 0.0
+    for frame in frames:
+        sample = frame.sample(points)
+        values, slopes, seen = values + sample.values, slopes + sample.slopes, seen + sample.trust
+    trust = (seen / np.maximum(np.max(seen), 1e-6)) ** 4
+    weights = robust_weights(values - regress(features, values, trust), trust)
+    derivatives = rigid_derivatives(slopes, points)
+    both = np.vstack([values, derivatives])
+    left = both - regress(features, both, weights)
+    residuals, free = left[0], left[1:]
+    # The unexplained share is minimised. The unexplained amount is least in empty air.
+    centred = values - weights @ values / (weights.sum() or 1)
+    share = weights @ residuals**2 / (weights @ centred**2 or 1)
+    gradient = derivatives @ (weights * (residuals - share * centred))
+    return -np.linalg.lstsq((free * weights) @ free.T, gradient, 1e-8)[0]
