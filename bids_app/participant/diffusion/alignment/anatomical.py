@@ -23,7 +23,7 @@ def align_to_t1w(
     b0: Volume, weighted: Volume, t1w: Volume, head: Head, start: np.ndarray | None = None
 ) -> tuple[np.ndarray, float]:
     """The matrix from the head's world to the T1w's, and its `t1w_score`."""
-    images = head.flatten(b0), head.flatten(weighted)
+    images = _flatten(b0, weighted, head)
     # The margin keeps the dark around the brain in view, and the T1w's edge from being repeated.
     t1w = t1w.trim(SEARCH_MM).coarsen(max(b0.voxel_mm.min() / 1.5, t1w.voxel_mm.min()))
     poses = _starts(t1w, head) if start is None else [start]
@@ -40,8 +40,12 @@ def align_to_t1w(
 def t1w_score(b0: Volume, weighted: Volume, t1w: Volume, head: Head, pose: np.ndarray) -> float:
     """In the brain, the correlation of the T1w with its best prediction from the two images."""
     points = head.points(30_000, margin=False)
-    features = _features((head.flatten(b0), head.flatten(weighted)), points, 0)
+    features = _features(_flatten(b0, weighted, head), points, 0)
     return _correlation(_moving(t1w, 1.4 * b0.voxel_mm.mean()).moved(pose), points, features)
+
+
+def _flatten(b0: Volume, weighted: Volume, head: Head) -> tuple[Volume, Volume]:
+    return head.flatten(Frame(b0)).image, head.flatten(Frame(weighted)).image
 
 
 def _moving(t1w: Volume, fwhm_mm: float) -> Frame:

@@ -4,24 +4,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from nibabel.affines import apply_affine
-from scipy.spatial.transform import Rotation
 
 from bids_app.formats.images import Volume
 from bids_app.formats.series import FieldMap, Run, Series
 from bids_app.participant.diffusion.alignment import builtin, fsl
 from bids_app.participant.diffusion.alignment.acquisitions import Acquisition, gather, settle
 from bids_app.participant.diffusion.alignment.anatomical import align_to_t1w
+from bids_app.participant.diffusion.alignment.confounds import tabulate
 from bids_app.participant.diffusion.alignment.fieldmap import place_fieldmap
 from bids_app.participant.diffusion.alignment.frames import Frame
 from bids_app.participant.diffusion.alignment.head import Head
-from bids_app.participant.diffusion.alignment.merging import Merged
 from bids_app.participant.diffusion.alignment.reverse import comparable, fit_reverse
 from bids_app.participant.diffusion.alignment.synthetic import fit_to_tissues
 from bids_app.participant.diffusion.signal.mask import brain_mask
 from bids_app.participant.diffusion.tissues import Tissues
-
-POWER_RADIUS_MM = 50.0
 
 
 @dataclass(frozen=True)
@@ -88,7 +84,7 @@ def correct(
         Series(series.data, affine, series.gradients.turned(to_t1w[:3, :3])),
         to_t1w,
         Volume(merged.covered.data, affine),
-        _confounds(merged, runs, head.centre),
+        tabulate(merged, runs, head.centre),
         Volume(displacement.reshape(head.brain.data.shape).astype(np.float32), affine),
         [Volume(image, affine) for image in before],
         [Volume(image, affine) for image in after],
@@ -123,15 +119,3 @@ def _by_encoding(
         before.append(raw)
         after.append(corrected)
     return before, after
-
-
-def _confounds(merged: Merged, runs: list[Run], centre: np.ndarray) -> pd.DataFrame:
-    """The movement of the brain's centre and the turn about it, along the first run's RAS."""
-    shifts = np.array([apply_affine(pose, centre) - centre for pose in merged.poses])
-    angles = Rotation.from_matrix(merged.poses[:, :3, :3]).as_euler("xyz")
-    names = [f"{kind}_{axis}" for kind in ("trans", "rot") for axis in "xyz"]
-    table = pd.DataFrame(np.hstack([shifts, angles]), columns=names)
-    steps = abs(np.diff(np.hstack([shifts, POWER_RADIUS_MM * angles]), axis=0, prepend=0))
-    displacement = steps.sum(axis=1)
-    displacement[np.cumsum([0] + [len(run.gradients) for run in runs[:-1]])] = np.nan
-    return table.assign(framewise_displacement=displacement, outlier_slices=merged.outlier_slices)

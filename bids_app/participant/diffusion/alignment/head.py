@@ -1,5 +1,6 @@
 """The region of the first run in which images are compared."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -7,13 +8,13 @@ import numpy as np
 
 from bids_app.formats.images import Volume
 from bids_app.participant.anatomy.morphology import dilate
-from bids_app.participant.diffusion.alignment import spline
-from bids_app.participant.diffusion.alignment.frames import Frame, Points
+from bids_app.participant.diffusion.alignment.frames import Frame, Points, transform
 
 # The brain's outline is its strongest feature, so the dark beyond it has to be seen too.
 MARGIN_MM = 6.0
 SHADING_FWHM_MM = 40.0
 SHADING_VOXEL_MM = 8.0
+SHADING_POINTS = 8000
 
 
 @dataclass(frozen=True)
@@ -45,16 +46,24 @@ class Head:
     def resample_mean(self, frames: list[Frame]) -> Volume:
         return self.brain.like(sum(self.resample(frame).data for frame in frames) / len(frames))
 
-    def shading(self, image: Volume) -> Volume:
-        """Spline coefficients of the brain's mean brightness nearby, in an image on its grid."""
-        total, share = (
-            image.like(values * self.brain.data).coarsen(SHADING_VOXEL_MM).smooth(SHADING_FWHM_MM)
-            for values in (image.data, np.float32(1))
-        )
-        doubt, overall = 0.01, image.data[self.brain.data].mean() or 1.0
-        return total.like((total.data + doubt * overall) / (share.data + doubt))
+    def shading(self, frames: Sequence[Frame]) -> Volume:
+        """Spline coefficients of the brain's mean brightness nearby, as `frames` show it."""
+        points = self.points(SHADING_POINTS, margin=False)
+        grid = self.brain.grid(SHADING_VOXEL_MM, SHADING_VOXEL_MM)
+        cells = tuple(np.rint(transform(np.linalg.inv(grid.affine), points.xyz)).astype(int))
+        total, count = np.zeros((2, *grid.data.shape))
+        for frame in frames:
+            sample = frame.sample(points)
+            np.add.at(total, cells, sample.values * sample.trust)
+            np.add.at(count, cells, sample.trust)
+        overall = total.sum() / count.sum() if total.sum() > 0 else 1.0
+        total, count = (grid.like(sums).smooth(SHADING_FWHM_MM).data for sums in (total, count))
+        doubt = 0.01 * count.max() or 1.0
+        return grid.like(np.maximum((total + doubt * overall) / (count + doubt), overall / 100))
 
-    def flatten(self, image: Volume) -> Volume:
+    def flatten(self, frame: Frame) -> Frame:
         """Divided by its shading, so that the brain is near 1 throughout."""
-        shading = self.voxels.read(spline.blurred(self.shading(image), 0))[0]
-        return replace(image, data=image.data / shading.reshape(image.data.shape))
+        shading, image = self.shading([frame]), frame.image
+        voxels = Points.of_grid(image, self.centre)
+        level = voxels.read(Volume(shading.data, frame.pose @ shading.affine))[0]
+        return replace(frame, image=image.like(image.data / level.reshape(image.data.shape)))

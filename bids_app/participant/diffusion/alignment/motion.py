@@ -18,7 +18,7 @@ from bids_app.participant.diffusion.alignment.frames import (
 )
 from bids_app.participant.diffusion.alignment.head import Head
 from bids_app.participant.diffusion.alignment.prediction import from_others
-from bids_app.participant.diffusion.alignment.rigid import Contrast, fit_rigid
+from bids_app.participant.diffusion.alignment.rigid import Contrast
 from bids_app.participant.diffusion.alignment.shell import Shell, even_out
 from bids_app.runtime.parallel import parallel_map
 
@@ -45,9 +45,7 @@ def align_shell(shell: Shell, head: Head, b0: Volume) -> Shell:
             blurred, step_mm = _improve(blurred, points, coarse=level == 0)
             if step_mm < SETTLED_MM:
                 break
-        blurred = blurred.moved(
-            fit_rigid(blurred.frames, points, fixed.features(points, fwhm_mm), iterations=8)
-        )
+        blurred = blurred.moved(fixed.fit(blurred.frames, points, fwhm_mm, iterations=8))
         pairs = zip(blurred.frames, shell.frames, strict=True)
         shell = replace(shell, frames=[replace(new, image=old.image) for new, old in pairs])
     return shell

@@ -42,7 +42,7 @@ def comparable(acquisitions: list[Acquisition], head: Head) -> list[tuple[Acquis
 
 def fit_reverse(pairs: list[tuple[Acquisition, Frame]], head: Head) -> Volume:
     """Spline coefficients of the field in Hz."""
-    shading = head.shading(head.resample(pairs[0][1]))
+    shading = head.shading([frame for _, frame in pairs])
     brightness = float(np.median(shading.data))
     frames = [replace(f, image=f.image.like(f.image.data / brightness)) for _, f in pairs]
     mm_per_hz = np.array([a.mm_per_hz for a, _ in pairs])

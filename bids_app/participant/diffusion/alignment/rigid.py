@@ -17,22 +17,39 @@ from bids_app.participant.diffusion.alignment.head import Head
 # In multiples of the brain's mean brightness, from air to fluid.
 BRIGHTNESS_KNOTS = np.array([0, 0.2, 0.4, 0.6, 0.8, 1.0, 1.3, 1.7, 2.3, 3.5])
 LEVELS_MM = (16.0, 8.0, 0.0)
+CONTEXT_MM = 9.0
 N_POINTS = 12_000
 LONGEST_STEP_MM = 8.0
 SETTLED_MM = 0.01
 
 
 class Contrast:
-    """Explains another image by any function of this one's brightness, under smooth shading."""
+    """An image in the head's world, to which images of any other contrast can be aligned."""
 
     def __init__(self, image: Volume, head: Head) -> None:
-        self.image, self.shading = image, head.shading(image)
+        self.image, self.head = head.flatten(Frame(image)).image, head
 
-    def features(self, points: Points, fwhm_mm: float) -> np.ndarray:
-        shading = points.read(self.shading)[0]
-        relative = points.read(spline.blurred(self.image, fwhm_mm))[0] / shading
-        levels = [np.interp(relative, BRIGHTNESS_KNOTS, k) for k in np.eye(len(BRIGHTNESS_KNOTS))]
-        return np.vstack([levels, points.harmonics * np.minimum(relative, 1)]) * shading
+    def fit(
+        self, frames: Sequence[Frame], points: Points, fwhm_mm: float, iterations: int = 20
+    ) -> np.ndarray:
+        """The common move of `frames`, which are blurred by `fwhm_mm` already."""
+        shading = points.read(self.head.shading(frames))[0]
+        return fit_rigid(frames, points, self._features(points, fwhm_mm), iterations, shading)
+
+    def _features(self, points: Points, fwhm_mm: float) -> np.ndarray:
+        """Any function of brightness, and what tells tissue from an edge that is as bright.
+
+        Between fluid and skull an unweighted image passes through the brightness of tissue.
+        Mistaking the one for the other shifts a weighted image by millimetres. No feature has a
+        direction, so none can stand in for a movement.
+        """
+        near, slopes = points.read(spline.blurred(self.image, fwhm_mm))
+        wide = points.read(spline.blurred(self.image, np.hypot(fwhm_mm, CONTEXT_MM)))[0]
+        levels = [np.interp(near, BRIGHTNESS_KNOTS, k) for k in np.eye(len(BRIGHTNESS_KNOTS))]
+        steepness = np.linalg.norm(slopes, axis=0)
+        context = (np.tanh(wide / 2), np.tanh(wide / 2) ** 2, steepness)
+        mixed = [np.tanh(near / 2) ** power * term for power in range(3) for term in context]
+        return np.vstack([levels, mixed, points.harmonics * np.minimum(near, 1)]).astype(float)
 
 
 def regress(features: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -50,12 +67,16 @@ def robust_weights(residuals: np.ndarray, trust: np.ndarray) -> np.ndarray:
 
 
 def fit_rigid(
-    frames: Sequence[Frame], points: Points, features: np.ndarray, iterations: int = 20
+    frames: Sequence[Frame],
+    points: Points,
+    features: np.ndarray,
+    iterations: int = 20,
+    shading: np.ndarray | float = 1.0,
 ) -> np.ndarray:
     """The one move of all `frames` after which `features` explain the most of their mean."""
     matrix, boost, previous = np.eye(4), 1.0, None
     for _ in range(iterations):
-        step = _step([frame.moved(matrix) for frame in frames], points, features)
+        step = _step([frame.moved(matrix) for frame in frames], points, features, shading)
         # Detail that only one image has makes steps too short. Two in a row show by how much.
         if previous is not None:
             remaining = step @ previous / (previous @ previous)
@@ -73,16 +94,18 @@ def register(
 ) -> Frame:
     points = head.points(N_POINTS)
     for fwhm_mm in levels_mm:
-        features = fixed.features(points, fwhm_mm)
-        frame = frame.moved(fit_rigid([frame.blurred(fwhm_mm)], points, features))
+        frame = frame.moved(fixed.fit([frame.blurred(fwhm_mm)], points, fwhm_mm))
     return frame
 
 
-def _step(frames: Sequence[Frame], points: Points, features: np.ndarray) -> np.ndarray:
+def _step(
+    frames: Sequence[Frame], points: Points, features: np.ndarray, shading: np.ndarray | float
+) -> np.ndarray:
     values, slopes, seen = np.zeros(points.xyz.shape[1]), np.zeros(points.xyz.shape), 0.0
     for frame in frames:
         sample = frame.sample(points)
         values, slopes, seen = values + sample.values, slopes + sample.slopes, seen + sample.trust
+    values, slopes = values / shading, slopes / shading
     trust = (seen / np.maximum(np.max(seen), 1e-6)) ** 4
     weights = robust_weights(values - regress(features, values, trust), trust)
     derivatives = rigid_derivatives(slopes, points)

@@ -1,7 +1,5 @@
 """The displacement under which a run agrees with an image made from the T1w's tissues."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from bids_app.formats.images import Volume
@@ -9,7 +7,7 @@ from bids_app.participant.anatomy.morphology import dilate
 from bids_app.participant.diffusion.alignment import spline
 from bids_app.participant.diffusion.alignment.acquisitions import Acquisition
 from bids_app.participant.diffusion.alignment.field import FieldFit, Target, fit_field
-from bids_app.participant.diffusion.alignment.frames import Frame, Points
+from bids_app.participant.diffusion.alignment.frames import Points
 from bids_app.participant.diffusion.alignment.head import Head
 from bids_app.participant.diffusion.alignment.lattice import Level
 from bids_app.participant.diffusion.alignment.rigid import regress, robust_weights
@@ -43,7 +41,7 @@ def fit_to_tissues(
     fitted = {}
     for encoding in dict.fromkeys(a.run.encoding for a in acquisitions):
         members = [i for i, a in enumerate(acquisitions) if a.run.encoding == encoding]
-        frames = [_flattened(acquisitions[i], head) for i in members]
+        frames = [head.flatten(acquisitions[i].frame) for i in members]
         voxel_mm = np.array([frame.image.voxel_mm[frame.axis] for frame in frames])
         start = FieldFit(frames, voxel_mm / voxel_mm[0])
         levels = LEVELS[:2] if head.sloppy else LEVELS
@@ -58,16 +56,6 @@ def fit_to_tissues(
         shift = Volume(shift.data, drift @ shift.affine)
         placed.append(acquisition.with_frame(pose=pose @ np.linalg.inv(drift), shift=shift))
     return placed
-
-
-def _flattened(acquisition: Acquisition, head: Head) -> Frame:
-    frame = acquisition.frame
-    shading = head.shading(head.resample(frame))
-    voxels = Points.of_grid(frame.image, head.centre)
-    level = voxels.read(Volume(shading.data, frame.pose @ shading.affine))[0]
-    return replace(
-        frame, image=frame.image.like(frame.image.data / level.reshape(frame.image.data.shape))
-    )
 
 
 def _maps(
