@@ -6,16 +6,18 @@ import numpy as np
 from nibabel.affines import from_matvec
 
 from bids_app.formats.images import Volume
+from bids_app.participant.anatomy.morphology import erode, fill_holes
 from bids_app.participant.diffusion.alignment import spline
 from bids_app.participant.diffusion.alignment.frames import RADIUS_MM, Frame, Points, rigid_matrix
 from bids_app.participant.diffusion.alignment.head import Head
 from bids_app.participant.diffusion.alignment.rigid import fit_rigid, regress
 
-T1W_SCORE_LIMIT = 0.5
+T1W_SCORE_LIMIT = 0.55
 """Alignments that score less have failed."""
 # A slab may belong above or below the brain's centre, and heads differ most in how they nod.
 LIFTS_MM = (-20, 0, 20)
 NODS_DEGREES = (-25, 0, 25)
+INSET_MM = 8.0
 SEARCH_MM, N_FINALISTS = 12.0, 3
 
 
@@ -38,8 +40,15 @@ def align_to_t1w(
 
 
 def t1w_score(b0: Volume, weighted: Volume, t1w: Volume, head: Head, pose: np.ndarray) -> float:
-    """In the brain, the correlation of the T1w with its best prediction from the two images."""
-    points = head.points(30_000, margin=False)
+    """The correlation of the T1w with its best prediction from the two images.
+
+    Only the inside of both brains counts, since any two outlines can be made to agree.
+    """
+    inside = erode(fill_holes(head.brain.like(t1w.onto(head.brain, pose).data > 0)), INSET_MM)
+    shared = inside.like(inside.data & erode(head.brain, INSET_MM).data)
+    if shared.total_ml < head.brain.total_ml / 10:
+        return 0.0
+    points = Points.within(shared, 30_000, head.centre, head.seed)
     features = _features(_flatten(b0, weighted, head), points, 0)
     return _correlation(_moving(t1w, 1.4 * b0.voxel_mm.mean()).moved(pose), points, features)
 

@@ -16,7 +16,7 @@ LIMIT_SD = 4.0
 LEAST_LOSS = 0.08
 # Of the brain's largest slice. Less says too little.
 LEAST_AREA = 0.1
-ROUNDS = 3
+ROUNDS = 4
 
 
 def find_dropouts(shell: Shell, head: Head) -> Shell:
@@ -31,15 +31,18 @@ def find_dropouts(shell: Shell, head: Head) -> Shell:
     telling = (abs(positions - slices) < 0.25) & [sample.depth > -0.25 for sample in samples]
 
     shell = replace(shell, dropouts=[np.empty(0, int)] * len(samples))
-    for _ in range(ROUNDS):
+    for attempt in range(ROUNDS):
         missing = shell.missing(samples, depth=-0.5)
         measured = observed * even_out(observed, missing)[:, None]
-        values = measured.copy()
-        precision = shell.complete(values, missing, np.ones(values.shape[1], bool))
-        predicted = from_others(precision) @ values
+        if attempt:
+            values = measured.copy()
+            precision = shell.complete(values, missing, np.ones(values.shape[1], bool))
+            predicted = from_others(precision) @ values
+        else:  # gross losses would spoil the predictions of every other volume
+            predicted = np.broadcast_to(np.median(measured, axis=0), measured.shape)
         lost = _outliers(_losses(measured, predicted, slices, telling), shell.runs)
         found = [np.flatnonzero(row) for row in lost]
-        if all(map(np.array_equal, found, shell.dropouts)):
+        if attempt and all(map(np.array_equal, found, shell.dropouts)):
             break
         shell = replace(shell, dropouts=found)
     return shell

@@ -44,15 +44,15 @@ def fit_field(
     fit: FieldFit,
     head: Head,
     levels: Sequence[Level],
-    make_target: Callable[[Points, float], Target],
+    make_target: Callable[[Lattice, float], Target],
     *,
     first_is_fixed: bool,
 ) -> FieldFit:
-    """Gauss-Newton, from coarse to fine. `make_target` is given each level's points and blur."""
+    """Gauss-Newton, from coarse to fine. `make_target` is given each level's lattice and blur."""
     images = [frame.image for frame in fit.frames]
     for level in levels:
         lattice = Lattice(head, level)
-        target = make_target(lattice.points, level.fwhm_mm)
+        target = make_target(lattice, level.fwhm_mm)
         frames = [
             replace(frame, image=image).blurred(level.fwhm_mm)
             if level.fwhm_mm

@@ -41,7 +41,7 @@ class Lattice:
         grid, self.knots = (_grid(region, axes) for axes in (samples, knots))
         self.points = Points.of_grid(grid, head.centre)
         self.inside = region.onto(grid, order=0).data.ravel()
-        self._shape = grid.data.shape
+        self._grid, self._shape = grid, grid.data.shape
         self._bases = [
             spline.basis(len(own), (at - own[0]) / apart)
             for own, at, apart in zip(knots, samples, spacing, strict=True)
@@ -55,6 +55,9 @@ class Lattice:
             return self.knots
         values = Points.of_grid(self.knots, self.points.centre).read(field)[0]
         return spline.sharp(self.knots.like(values.reshape(self.knots.data.shape)))
+
+    def smooth(self, values: np.ndarray, fwhm_mm: float) -> np.ndarray:
+        return self._grid.like(values.reshape(self._shape)).smooth(fwhm_mm).data.ravel()
 
     def nearest_axis(self, direction: np.ndarray) -> tuple[int, float]:
         """The axis closest to `direction`, and how many knots a millimetre along it passes."""

@@ -17,13 +17,13 @@ from bids_app.participant.diffusion.alignment.frames import (
     rigid_matrix,
 )
 from bids_app.participant.diffusion.alignment.head import Head
-from bids_app.participant.diffusion.alignment.prediction import from_others
+from bids_app.participant.diffusion.alignment.prediction import fit_precision, from_others
 from bids_app.participant.diffusion.alignment.rigid import Contrast
 from bids_app.participant.diffusion.alignment.shell import Shell, even_out
 from bids_app.runtime.parallel import parallel_map
 
 # Blur in millimetres, the number of points, and the most steps.
-LEVELS = ((12.0, 3000, 6), (6.0, 6000, 5), (0.0, 16_000, 5))
+LEVELS = ((12.0, 3000, 5), (6.0, 6000, 10), (0.0, 16_000, 12))
 SETTLED_MM = 0.03
 # Neighbouring points share their errors, so however many are drawn, they count as this many.
 INDEPENDENT_POINTS = 2000
@@ -102,13 +102,17 @@ def _normal_equations(
     slopes = np.array([sample.slopes for sample in samples]) * scales[:, None, None]
     # Far from alignment, a model of direction would explain some of the misalignment away.
     model = replace(shell, gradients=0 * shell.gradients, runs=0 * shell.runs) if coarse else shell
-    precision = model.complete(values, missing, np.ones(values.shape[1], bool))
+    model.complete(values, missing, np.ones(values.shape[1], bool))
 
+    # Where the signal depends most on direction, it says least of position: the model is fitted
+    # again, to the points that it will be used on.
+    spread, tissue = values.var(axis=0), values.mean(axis=0) >= values.mean() / 2
+    usual = np.quantile(spread[tissue], 0.25) or 1
+    weights = ~missing.all(axis=0) / (1 + spread / usual) ** (1 if coarse else 2)
+    roots = np.sqrt(weights / (weights.mean() or 1)).astype(np.float32)
+    precision = fit_precision(values * roots, model.directions, model.runs)
+    roots *= np.sqrt(INDEPENDENT_POINTS / len(roots))
     residuals = precision.astype(np.float32) @ values
-    misfit = (residuals * (values - values.mean(axis=0))).sum(axis=0) / (len(values) - 1)
-    # Where the signal depends most on direction, it says least of position.
-    weights = 2 / (1 + misfit) * ~missing.all(axis=0) * INDEPENDENT_POINTS / len(misfit)
-    roots = np.sqrt(weights).astype(np.float32)
 
     # A volume's own slopes share its noise, which would pull it to wherever the noise is least.
     others = from_others(precision)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import eval_legendre
 
 ORDERS = (2, 4, 6)
-ROUNDS = 25
+ROUNDS = 40
 
 
 def fit_precision(values: np.ndarray, directions: np.ndarray, runs: np.ndarray) -> np.ndarray:

@@ -8,9 +8,9 @@ from bids_app.errors import DataError
 from bids_app.formats.images import Volume
 from bids_app.participant.diffusion.alignment.acquisitions import Acquisition, settle
 from bids_app.participant.diffusion.alignment.field import FieldFit, Target, fit_field
-from bids_app.participant.diffusion.alignment.frames import Frame, Points
+from bids_app.participant.diffusion.alignment.frames import Frame
 from bids_app.participant.diffusion.alignment.head import Head
-from bids_app.participant.diffusion.alignment.lattice import Level
+from bids_app.participant.diffusion.alignment.lattice import Lattice, Level
 
 LEVELS = (
     Level(16, 20, 0.003, 1.0),
@@ -48,8 +48,8 @@ def fit_reverse(pairs: list[tuple[Acquisition, Frame]], head: Head) -> Volume:
     mm_per_hz = np.array([a.mm_per_hz for a, _ in pairs])
     unit = abs(mm_per_hz).max()
 
-    def make_target(points: Points, _: float) -> Target:
-        evenness = (brightness / points.read(shading)[0]) ** 2 * 2 / len(frames)
+    def make_target(lattice: Lattice, _: float) -> Target:
+        evenness = (brightness / lattice.points.read(shading)[0]) ** 2 * 2 / len(frames)
 
         def against_mean(values: np.ndarray, trust: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             mean = (values * trust).sum(axis=0) / np.maximum(trust.sum(axis=0), 1e-9)

@@ -7,15 +7,15 @@ from bids_app.participant.anatomy.morphology import dilate
 from bids_app.participant.diffusion.alignment import spline
 from bids_app.participant.diffusion.alignment.acquisitions import Acquisition
 from bids_app.participant.diffusion.alignment.field import FieldFit, Target, fit_field
-from bids_app.participant.diffusion.alignment.frames import Points
 from bids_app.participant.diffusion.alignment.head import Head
-from bids_app.participant.diffusion.alignment.lattice import Level
+from bids_app.participant.diffusion.alignment.lattice import Lattice, Level
 from bids_app.participant.diffusion.alignment.rigid import regress, robust_weights
 from bids_app.participant.diffusion.tissues import Tissues
 
-LEVELS = (Level(12, 24, 0.02, 20.0), Level(8, 16, 0.02, 10.0), Level(5, 10, 0.02, 5.0))
+LEVELS = (Level(12, 20, 0.02, 4.0), Level(8, 14, 0.02, 3.0), Level(5, 10, 0.02, 2.0))
 # Stripping leaves out some of the fluid around the brain, and nothing is known of what is beyond.
-RIM_MM, KNOWN_MM = 3.0, 7.0
+RIM_MM, KNOWN_MM = 3.0, 8.0
+LOCAL_MM = 20.0
 
 
 def fit_to_tissues(
@@ -24,15 +24,22 @@ def fit_to_tissues(
     """Give each run its shift. Runs of one encoding share theirs."""
     maps, known = _maps(t1w, tissues, to_t1w, head)
 
-    def make_target(points: Points, fwhm_mm: float) -> Target:
+    def make_target(lattice: Lattice, fwhm_mm: float) -> Target:
+        points = lattice.points
         fwhm_mm = max(fwhm_mm, 1.4 * head.brain.voxel_mm.mean())
         parts = np.array([points.read(spline.blurred(part, fwhm_mm))[0] for part in maps])
         inside = points.read(known)[0]
         features = np.vstack([parts, np.ones_like(inside), points.harmonics * parts[:3].sum(0)])
 
+        def unexplained(values: np.ndarray, trust: np.ndarray) -> np.ndarray:
+            # Tissue is not equally bright everywhere, and must not be stretched until it is.
+            fitted = regress(features, values, trust)
+            found, expected = (lattice.smooth(trust * v, LOCAL_MM) + 0.02 for v in (values, fitted))
+            return values - fitted * found / np.maximum(expected, 0.02)
+
         def against_tissues(values: np.ndarray, trust: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             trust = trust * inside
-            residuals = [v - regress(features, v, t) for v, t in zip(values, trust, strict=True)]
+            residuals = list(map(unexplained, values, trust))
             weights = np.array(list(map(robust_weights, residuals, trust)))
             return np.array(residuals), weights / len(values)
 
@@ -42,11 +49,14 @@ def fit_to_tissues(
     for encoding in dict.fromkeys(a.run.encoding for a in acquisitions):
         members = [i for i, a in enumerate(acquisitions) if a.run.encoding == encoding]
         frames = [head.flatten(acquisitions[i].frame) for i in members]
+        # A weighted image shows the brain's outline without the fluid around it.
+        for member in (acquisitions[i] for i in members):
+            frames += [head.flatten(member.mean(shell)) for shell in np.unique(member.shells)[1:2]]
         voxel_mm = np.array([frame.image.voxel_mm[frame.axis] for frame in frames])
         start = FieldFit(frames, voxel_mm / voxel_mm[0])
         levels = LEVELS[:2] if head.sloppy else LEVELS
         fit = fit_field(start, head, levels, make_target, first_is_fixed=False)
-        fitted |= dict(zip(members, fit.shifted(), strict=True))
+        fitted |= dict(zip(members, fit.shifted(), strict=False))
 
     # The fit moved every run towards the T1w, but the head's world is the first run's.
     drift, placed = fitted[0].pose, []
