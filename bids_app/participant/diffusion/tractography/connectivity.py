@@ -94,4 +94,4 @@ def connect(
 
 def memory_gb(n_seeds: int, n_brain_voxels: int) -> float:
     """The peak of `connect`, for a mask of so many voxels."""
-    return 0.8 + 3e-7 * n_seeds + 1.5e-6 * n_brain_voxels
+    return 0.6 + 2e-7 * n_seeds + 1.5e-6 * n_brain_voxels
