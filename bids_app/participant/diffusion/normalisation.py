@@ -101,7 +101,7 @@ def _quality(template: Volume, fa: Volume, warp: Warp) -> dict[str, float]:
     white = covered & (template.data > WHITE_MATTER_FA)
     return {
         "template_correlation": _correlation(template, warp.pull(fa, template), white),
-        "smallest_jacobian": float(jacobian(warp, template).data[covered].min(initial=1)),
+        "smallest_jacobian": float(jacobian(warp, template).data[white].min(initial=1)),
     }
 
 
