@@ -12,7 +12,7 @@ from bids_app.participant.diffusion.alignment.frames import RADIUS_MM, Frame, Po
 from bids_app.participant.diffusion.alignment.head import Head
 from bids_app.participant.diffusion.alignment.rigid import fit_rigid, regress
 
-T1W_SCORE_LIMIT = 0.55
+T1W_SCORE_LIMIT = 0.7
 """Alignments that score less have failed."""
 # A slab may belong above or below the brain's centre, and heads differ most in how they nod.
 LIFTS_MM = (-20, 0, 20)

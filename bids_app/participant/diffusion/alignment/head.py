@@ -44,7 +44,7 @@ class Head:
         return self.brain.like(np.maximum(values, 0).reshape(self.brain.data.shape))
 
     def resample_mean(self, frames: list[Frame]) -> Volume:
-        return self.brain.like(sum(self.resample(frame).data for frame in frames) / len(frames))
+        return self.brain.like(np.mean([self.resample(frame).data for frame in frames], axis=0))
 
     def shading(self, frames: Sequence[Frame]) -> Volume:
         """Spline coefficients of the brain's mean brightness nearby, as `frames` show it."""

@@ -31,6 +31,8 @@ INDEPENDENT_POINTS = 2000
 PROPORTIONAL_MM = np.repeat([1.0, 0.2], [N_LINEAR, N_EDDY - N_LINEAR])
 IRREGULAR_MM = np.repeat([0.1, 0.03], [N_LINEAR, N_EDDY - N_LINEAR])
 STEP_MM = 3.0
+# Noise in the slopes makes every step too short.
+BOOST = 1.5
 
 
 def align_shell(shell: Shell, head: Head, b0: Volume) -> Shell:
@@ -62,7 +64,7 @@ def _improve(shell: Shell, points: Points, *, coarse: bool) -> tuple[Shell, floa
     Moved one at a time, each would follow its neighbours on the sphere, and errors that they
     share would hardly shrink.
     """
-    with_eddy = not coarse and shell.gradients.any()
+    with_eddy = not coarse and bool(shell.gradients.any())
     hessian, gradient = _normal_equations(shell, points, coarse, with_eddy)
     n_volumes, n_terms = gradient.shape
     # A change common to all volumes brings them no closer, so the images get no say in it.
@@ -83,6 +85,7 @@ def _improve(shell: Shell, points: Points, *, coarse: bool) -> tuple[Shell, floa
     steps = -linalg.lu_solve(linalg.lu_factor(system, overwrite_a=True), gradient.ravel())
     steps = np.pad(steps.reshape(gradient.shape), [(0, 0), (0, N_RIGID + N_EDDY - n_terms)])
 
+    steps *= 1 if coarse else BOOST
     frames = [
         replace(frame.moved(rigid_matrix(step, points.centre)), eddy=frame.eddy + step[N_RIGID:])
         for frame, step in zip(shell.frames, steps, strict=True)

@@ -7,6 +7,7 @@ from bids_app.participant.anatomy.morphology import dilate
 from bids_app.participant.diffusion.alignment import spline
 from bids_app.participant.diffusion.alignment.acquisitions import Acquisition
 from bids_app.participant.diffusion.alignment.field import FieldFit, Target, fit_field
+from bids_app.participant.diffusion.alignment.frames import Frame
 from bids_app.participant.diffusion.alignment.head import Head
 from bids_app.participant.diffusion.alignment.lattice import Lattice, Level
 from bids_app.participant.diffusion.alignment.rigid import regress, robust_weights
@@ -16,6 +17,7 @@ LEVELS = (Level(12, 20, 0.02, 4.0), Level(8, 14, 0.02, 3.0), Level(5, 10, 0.02, 
 # Stripping leaves out some of the fluid around the brain, and nothing is known of what is beyond.
 RIM_MM, KNOWN_MM = 3.0, 8.0
 LOCAL_MM = 20.0
+WIDER_MM = (0.0, 6.0, 12.0)
 
 
 def fit_to_tissues(
@@ -27,7 +29,9 @@ def fit_to_tissues(
     def make_target(lattice: Lattice, fwhm_mm: float) -> Target:
         points = lattice.points
         fwhm_mm = max(fwhm_mm, 1.4 * head.brain.voxel_mm.mean())
-        parts = np.array([points.read(spline.blurred(part, fwhm_mm))[0] for part in maps])
+        # With wider copies of the tissues, an edge can be softer or lie further out all round.
+        blurs = [(part, np.hypot(fwhm_mm, more)) for more in WIDER_MM for part in maps]
+        parts = np.array([points.read(spline.blurred(*blur))[0] for blur in blurs])
         inside = points.read(known)[0]
         features = np.vstack([parts, np.ones_like(inside), points.harmonics * parts[:3].sum(0)])
 
@@ -45,7 +49,7 @@ def fit_to_tissues(
 
         return against_tissues
 
-    fitted = {}
+    fitted: dict[int, Frame] = {}
     for encoding in dict.fromkeys(a.run.encoding for a in acquisitions):
         members = [i for i, a in enumerate(acquisitions) if a.run.encoding == encoding]
         frames = [head.flatten(acquisitions[i].frame) for i in members]
