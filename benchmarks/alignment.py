@@ -1,6 +1,6 @@
 """Recovery of planted motion, eddy currents, drop-outs and fields in real diffusion data.
 
-    python benchmarks/alignment.py ANAT_DIR [motion|eddy|fields|score|storage|speed ...]
+    python benchmarks/alignment.py ANAT_DIR [motion|contrast|eddy|fields|score|storage|speed ...]
 
 ANAT_DIR is an output folder that holds the T1w derivatives of sub-uih and sub-xa30.
 """
@@ -12,17 +12,17 @@ from pathlib import Path
 
 import numpy as np
 from anatomy import in_fresh_process
-from nibabel.affines import from_matvec
+from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 from timing import cpu_seconds, real_data
 
 from bids_app.formats.images import Volume
 from bids_app.inputs.diffusion import read_run
-from bids_app.participant.anatomy.registration import load_ants, to_ants
+from bids_app.participant.anatomy.registration import fit_matrix, load_ants, to_ants
 from bids_app.participant.diffusion.alignment import correct
 from bids_app.participant.diffusion.alignment.anatomical import align_to_t1w, t1w_score
-from bids_app.participant.diffusion.alignment.frames import rigid_matrix
+from bids_app.participant.diffusion.alignment.frames import Frame, rigid_matrix
 from bids_app.participant.diffusion.alignment.head import Head
 from bids_app.participant.diffusion.signal.mask import brain_mask
 from bids_app.participant.diffusion.tissues import Tissues
@@ -107,6 +107,19 @@ def motion():
         )
 
 
+def contrast():
+    """What ANTs' mutual information would still move between b = 0 and the weighted mean."""
+    for person in PEOPLE:
+        series = still(person).series
+        head = Head(brain_mask(series), 0)
+        images = (series.b0, series.mean(series.gradients.weighted))
+        flat = (head.flatten(Frame(image)).image for image in images)
+        left = fit_matrix(*flat, np.eye(4), kind="Rigid", seed=0)
+        mm = np.linalg.norm(apply_affine(left, head.centre) - head.centre)
+        degrees = np.degrees(Rotation.from_matrix(left[:3, :3]).magnitude())
+        print(f"{person}: ANTs moves the weighted mean by {mm:.2f} mm and {degrees:.2f}°")
+
+
 def eddy():
     for person in PEOPLE:
         run, rng, truth = load(person)[0], np.random.default_rng(0), still(person).series.data
@@ -176,9 +189,8 @@ def score():
             Head(brain_mask(series), 0),
         )
         pose, best = align_to_t1w(*images, t1w, head)
-        print(
-            f"{person}: {best:.2f}; {other}'s T1w {align_to_t1w(*images, anatomy(other)[0], head)[1]:.2f}"
-        )
+        stranger = align_to_t1w(*images, anatomy(other)[0], head)[1]
+        print(f"{person}: {best:.2f}; {other}'s T1w {stranger:.2f}")
         for mm in (2, 4, 8):
             poses = [pose @ rigid_matrix(step, head.centre) for step in mm * np.eye(6)[:3]]
             print(f"  {mm} mm off:", np.round([t1w_score(*images, t1w, head, p) for p in poses], 2))
@@ -215,7 +227,7 @@ def storage():
         moved = done.series.gradients.directions @ turn - usual.series.gradients.directions
         print(
             f"axes {order}, {degrees}°: field differs by {rms(shift[brain]):.2f} mm, gradients by "
-            f"{np.degrees(np.linalg.norm(moved, axis=1).max()):.2f}° at most, signal r {r[0, 1]:.4f}"
+            f"{np.degrees(np.linalg.norm(moved, axis=1).max()):.2f}° at most, r {r[0, 1]:.4f}"
         )
 
 
@@ -243,6 +255,8 @@ def speed():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (motion, eddy, fields, score, storage, speed)}
+    parts = {
+        part.__name__: part for part in (motion, contrast, eddy, fields, score, storage, speed)
+    }
     for name in sys.argv[2:] or parts:
         parts[name]()

@@ -131,14 +131,14 @@ def test_lost_slices_are_replaced():
 
 
 def test_runs_of_other_grids_gains_and_shells_are_merged():
-    pose, shape = rigid([4, -9, 5], [5, -3, 4]), (48, 56, 26)
+    pose, shape = rigid([8, -18, 5], [10, -3, 4]), (48, 56, 26)
     jittered = Gradients.of(
         [995, 1010, 2000, 990, 1000, 1005, 1000], SIX.directions[[1, 2, 3, 3, 4, 5, 6]]
     )
     first = scan(np.eye(4), Gradients.join([SIX, SIX[:1]]))
     second = scan(pose, jittered, heads.centred_grid(shape, 3.3), shape=shape, noise_seed=1)
     done = fix([first, replace(second, data=second.data * 3)])
-    errors = abs(np.degrees(done.confounds.filter(like="rot").to_numpy()[8:]) - [5, -3, 4])
+    errors = abs(np.degrees(done.confounds.filter(like="rot").to_numpy()[8:]) - [10, -3, 4])
     # The volume that is alone in its shell has only the unweighted image to go by.
     assert np.delete(errors, 2, axis=0).max() < 0.5 and errors[2].max() < 1.5
     assert np.flatnonzero(done.confounds.framewise_displacement.isna()).tolist() == [0, 8]
@@ -220,6 +220,8 @@ def test_unusable_inputs_are_named():
         fix([run, replace(run, name="second", data=0 * run.data)])
     with pytest.raises(DataError, match="second covers 0%"):
         fix([run, replace(run, name="second", affine=rigid([0, 0, 500], [0, 0, 0]) @ GRID)])
+    with pytest.raises(DataError, match="second could not be aligned"):
+        fix([run, replace(run, name="second", affine=rigid([0, 0, 0], [0, 0, 42]) @ GRID)])
     with pytest.raises(DataError, match="no b-value in common"):
         fix([run, scan(np.eye(4), even_gradients(6, 2000, 0), encoding=DOWN)], "reverse")
     with pytest.raises(DataError, match="shows no head"):

@@ -3,18 +3,20 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from bids_app.errors import DataError
 from bids_app.formats.images import Volume
 from bids_app.formats.series import Gradients, Run
 from bids_app.participant.diffusion.alignment.frames import Frame
 from bids_app.participant.diffusion.alignment.head import Head
-from bids_app.participant.diffusion.alignment.rigid import N_POINTS, Contrast, register
+from bids_app.participant.diffusion.alignment.rigid import N_POINTS, Contrast, place, register
 
 # More would add little to a mean that only guides the alignment.
 MOST_AVERAGED = 8
 GAIN_FWHM_MM = 8.0
 LEAST_OVERLAP = 0.25
+GREATEST_TURN_DEGREES = 35.0
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,10 @@ def gather(runs: list[Run], head: Head) -> list[Acquisition]:
     for run, shells in zip(runs, by_run, strict=True):
         lowest = np.flatnonzero(shells == shells.min())
         image = run.mean(lowest) if shells.min() else run.volume(lowest[0])
-        if not image.data.any():
+        if (blank := np.flatnonzero(~run.data.any(axis=(0, 1, 2)))).size:
             raise DataError(
-                f"{run.name} has nothing but zeros in its least weighted volume. Convert the "
-                "series again, or leave it out with --bids-filter-file."
+                f"{run.name} has nothing but zeros in volume {blank[0] + 1}. Convert the series "
+                "again, or remove that volume and its column of the gradient table."
             )
         frame = Frame(image, run.encoding.axis)
         if found:
@@ -84,12 +86,19 @@ def settle(acquisitions: list[Acquisition], head: Head) -> list[Acquisition]:
 
 
 def _place(frame: Frame, first: Volume, head: Head, name: str) -> Frame:
-    frame = register(frame, Contrast(first, head), head)
+    frame = place(frame, Contrast(first, head), head)
     overlap = (frame.sample(head.points(N_POINTS, margin=False)).depth > -0.5).mean()
     if overlap < LEAST_OVERLAP:
         raise DataError(
             f"{name} covers {overlap:.0%} of the brain in the first run, too little to align "
             "them. Check its header's position, or leave it out with --bids-filter-file."
+        )
+    degrees = np.degrees(Rotation.from_matrix(frame.pose[:3, :3]).magnitude())
+    if degrees > GREATEST_TURN_DEGREES:
+        raise DataError(
+            f"{name} could not be aligned to the first run: the best fit turns the head by "
+            f"{degrees:.0f}°. Check its header's orientation, or leave it out with "
+            "--bids-filter-file."
         )
     return frame
 

@@ -12,7 +12,7 @@ from bids_app.participant.anatomy.morphology import dilate, erode, fill_holes, l
 from bids_app.participant.diffusion.alignment import spline
 from bids_app.participant.diffusion.alignment.acquisitions import Acquisition
 from bids_app.participant.diffusion.alignment.head import Head
-from bids_app.participant.diffusion.alignment.rigid import Contrast, register
+from bids_app.participant.diffusion.alignment.rigid import Contrast, place
 from bids_app.participant.diffusion.signal.mask import bright_level
 
 SMOOTHING_MM = 4.0
@@ -28,7 +28,7 @@ def place_fieldmap(fieldmap: FieldMap, first: Acquisition, head: Head) -> Volume
     hz = spline.sharp(field_in_hz(fieldmap, mask))
     # The field is known around the magnitude image, so that stays still and the run is moved.
     own = replace(head, brain=mask)
-    pose = register(first.in_field(hz).frame, Contrast(magnitude, own), own).pose
+    pose = place(first.in_field(hz).frame, Contrast(magnitude, own), own).pose
     return Volume(hz.data, pose @ hz.affine)
 
 

@@ -16,7 +16,7 @@ from bids_app.participant.diffusion.alignment.head import Head
 
 # In multiples of the brain's mean brightness, from air to fluid.
 BRIGHTNESS_KNOTS = np.array([0, 0.2, 0.4, 0.6, 0.8, 1.0, 1.3, 1.7, 2.3, 3.5])
-LEVELS_MM = (16.0, 8.0, 0.0)
+OUTLINE_MM = 24.0
 CONTEXT_MM = 9.0
 N_POINTS = 12_000
 LONGEST_STEP_MM = 8.0
@@ -89,13 +89,21 @@ def fit_rigid(
     return matrix
 
 
-def register(
-    frame: Frame, fixed: Contrast, head: Head, levels_mm: Sequence[float] = LEVELS_MM
-) -> Frame:
+def register(frame: Frame, fixed: Contrast, head: Head, levels_mm: Sequence[float]) -> Frame:
     points = head.points(N_POINTS)
     for fwhm_mm in levels_mm:
         frame = frame.moved(fixed.fit([frame.blurred(fwhm_mm)], points, fwhm_mm))
     return frame
+
+
+def place(frame: Frame, fixed: Contrast, head: Head) -> Frame:
+    """`register`, for an image that may lie centimetres away."""
+    # From afar, a model that can explain any contrast can also explain a wrong pose.
+    points = head.points(N_POINTS // 4)
+    outline = np.minimum(points.read(spline.blurred(fixed.image, OUTLINE_MM))[0], 1)
+    features = np.array([np.ones_like(outline), outline])
+    frame = frame.moved(fit_rigid([frame.blurred(OUTLINE_MM)], points, features))
+    return register(frame, fixed, head, (12.0, 6.0, 0.0))
 
 
 def _step(
