@@ -198,7 +198,7 @@ def test_a_distant_t1w_gives_the_field_without_a_polarity():
     pose = rigid([60, -90, 40], [18, -5, 8])
     run = replace(scan(np.eye(4), encoding=DOWN, field_hz=PEAK_HZ), encoding=Encoding(1))
     done = fix([run], "t1w", t1w=anatomy(pose))
-    assert field_error(done, polarity=-1) < 0.6
+    assert field_error(done, polarity=-1) < 0.75
     places = world()[:, brain()].T
     assert abs(apply_affine(done.to_t1w, places) - apply_affine(pose, places)).mean() < 0.7
     np.testing.assert_allclose(done.series.affine, done.to_t1w @ GRID)

@@ -15,6 +15,10 @@ from bids_app.errors import DataError, UsageError
 from bids_app.formats.images import Volume
 from bids_app.formats.series import Encoding
 from bids_app.participant.diffusion.alignment import check_fsl, correct, fsl_obstacle
+from bids_app.participant.diffusion.alignment.acquisitions import gather
+from bids_app.participant.diffusion.alignment.fsl import run_eddy
+from bids_app.participant.diffusion.alignment.head import Head
+from bids_app.participant.diffusion.signal.mask import brain_mask
 from bids_app.runtime.commands import CommandError
 from bids_app.simulate.diffusion import even_gradients, field_at, simulate_run
 from bids_app.simulate.heads import centred_grid
@@ -108,6 +112,17 @@ def test_mrtrix_reads_the_gradients_given_to_eddy_as_ours(fsl, mrtrix):
     read = np.loadtxt(table.stdout.splitlines())[1:, :3]
     np.testing.assert_allclose(read, GRADIENTS.directions[GRADIENTS.weighted], atol=1e-4)
     assert not (fsl / "topup-inputs").exists()
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_shift_of_unknown_polarity_reaches_eddy_with_its_sign(fsl, axis):
+    run = head(Encoding(axis), 0)
+    region = Head(brain_mask(run), 0, sloppy=True)
+    (acquisition,) = gather([run], region)
+    one_voxel = run.b0.like(np.full(SHAPE, 4.8))
+    merged = run_eddy([acquisition.with_frame(shift=one_voxel)], region)
+    expected = np.roll(run.data, -1, axis)[region.brain.data]
+    np.testing.assert_allclose(merged.series.data[region.brain.data], expected, atol=1)
 
 
 def test_failures_of_fsl_are_explained(fsl):
