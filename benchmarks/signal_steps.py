@@ -28,7 +28,7 @@ from bids_app.participant.diffusion.normalisation import normalise_fa, prepare_f
 from bids_app.participant.diffusion.signal import clean
 from bids_app.participant.diffusion.signal.denoise import denoise
 from bids_app.participant.diffusion.signal.gibbs import remove_ringing
-from bids_app.participant.diffusion.signal.gradient_check import check_gradients
+from bids_app.participant.diffusion.signal.gradient_check import TableFault, check_gradients
 from bids_app.participant.diffusion.signal.mask import brain_mask
 from bids_app.participant.diffusion.signal.quality import neighbour_correlation
 from bids_app.participant.diffusion.signal.tensor import fit_tensor
@@ -174,10 +174,14 @@ def checks(_):
         for fault in tried:
             turn = run.table_axes @ fault @ run.table_axes.T
             found = check_gradients(replace(run, gradients=run.gradients.turned(turn)), mask)
-            if found:
+            if isinstance(found, TableFault):
                 assert np.isclose(abs(np.trace(found.rotation @ turn)), 3), "a wrong fix was named"
                 scores.append(found.z)
-        figures = neighbour_correlation(run, mask), bool(alarm), f"{len(scores)}/{len(tried)}"
+        figures = (
+            neighbour_correlation(run, mask),
+            alarm not in ("right", "unclear"),
+            f"{len(scores)}/{len(tried)}",
+        )
         row(name, mask.total_ml, motion, noise, *figures, min(scores, default="n/a"), seconds)
 
 

@@ -24,13 +24,13 @@ from bids_app.formats.series import Series
 from bids_app.formats.tractogram import load_index, save_index
 from bids_app.participant.anatomy.registration import Warp
 from bids_app.participant.anatomy.template import Template
-from bids_app.participant.diffusion import tractography
+from bids_app.participant.connectome import tractography
+from bids_app.participant.connectome.tractography import builtin
+from bids_app.participant.connectome.tractography.compartments import WHITE, Compartments
+from bids_app.participant.connectome.tractography.mrtrix import Workspace
+from bids_app.participant.connectome.tractography.sphere import harmonics
+from bids_app.participant.connectome.tractography.tally import Tally
 from bids_app.participant.diffusion.tissues import Tissues
-from bids_app.participant.diffusion.tractography import builtin
-from bids_app.participant.diffusion.tractography.compartments import WHITE, Compartments
-from bids_app.participant.diffusion.tractography.mrtrix import Workspace
-from bids_app.participant.diffusion.tractography.sphere import harmonics
-from bids_app.participant.diffusion.tractography.tally import Tally
 from bids_app.runtime.files import read_json, write_json
 from bids_app.runtime.resources import locate
 

@@ -168,7 +168,12 @@ class Settings:
         metavar="NAME",
     )
     ignore: tuple[str, ...] = option(
-        "process diffusion images without these: fieldmaps, t1w", str.lower, (), metavar="WHAT"
+        "process diffusion images without these: fieldmaps, t1w; fMRIPrep's others have no effect",
+        one_of(
+            "fieldmaps", "t1w", "slicetiming", "sbref", "t2w", "flair", "fmap-jacobian", "phase"
+        ),
+        (),
+        metavar="WHAT",
     )
     b0_threshold: float = option(
         "the largest b-value of an unweighted volume", number(float, 0, 400), 100.0, metavar="B"

@@ -149,9 +149,7 @@ def _projector(
 def _edges(layout: OutputLayout, record: ScanRecord, name: str, nodes: list[str]) -> np.ndarray:
     with intact(path := layout.root / record.measures[name]):
         counts = read_matrix(path, layout.root / record.masks[name]).loc[nodes, nodes].to_numpy()
-    # MRtrix3's filter can stop short of the number asked for.
-    scale = record.processing["n_streamlines"] / record.quality["streamlines_kept"]
-    return np.log1p(scale * counts[np.triu_indices(len(nodes), 1)])
+    return np.log1p(counts[np.triu_indices(len(nodes), 1)])
 
 
 def _geometry(layout: OutputLayout, record: ScanRecord, name: str) -> Geometry:

@@ -11,6 +11,7 @@ from bids_app.runtime.files import read_json, write_json
 from bids_app.study.scan import Scan
 
 RECORD_VERSION = 1
+OUTDATED = "Its diffusion images have been processed anew. Run --measures connectome again."
 WORKFLOWS = ("anatomy", "diffusion", "connectome")
 
 
@@ -54,6 +55,8 @@ class ScanRecord:
     """Each with ``title``, ``caption`` and ``path``."""
     methods: list[str] = field(default_factory=list)
     """Sentences on what ran, citing as ``[@key]`` from `bids_app.reports.citations`."""
+    digest: str = ""
+    """Of the diffusion result: in its own record, and in that of the connectome made from it."""
     command: str = ""
     versions: dict[str, str] = field(default_factory=dict)
 
@@ -84,4 +87,12 @@ def list_figures(
 
 
 def read_records(layout: OutputLayout, participant_id: str = "sub-*") -> list[ScanRecord]:
-    return [ScanRecord.load(path) for path in layout.records(participant_id)]
+    """A connectome whose diffusion result has since changed, or failed, counts as failed."""
+    records = [ScanRecord.load(path) for path in layout.records(participant_id)]
+    current = {record.scan: record.digest for record in records if record.workflow == "diffusion"}
+    return [
+        ScanRecord(*record.scan, record.workflow, error=OUTDATED, processing=record.processing)
+        if record.digest and record.digest != current.get(record.scan)
+        else record
+        for record in records
+    ]

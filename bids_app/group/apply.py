@@ -15,7 +15,7 @@ from bids_app.reports.group import write_group_report
 from bids_app.settings import Settings
 from bids_app.study.measure import Measure
 from bids_app.study.model import SavedModel
-from bids_app.study.study import HEAD_SIZE, PROCESSING, Sample, Study
+from bids_app.study.study import HEAD_SIZE, Study
 
 log = logging.getLogger(__name__)
 
@@ -46,11 +46,10 @@ def apply_models(folder: Path, study: Study, models: list[SavedModel], settings:
             measures={saved.measure: aligned},
             covariates=study.covariates.filter(items=needed),
             adjusts_head_size=HEAD_SIZE in needed,
-            keeps_processing=PROCESSING in needed,
+            variants=saved.variants,
         )
         sample, excluded = study_for_model.sample(saved.measure)
-        excluded |= _processed_otherwise(sample, saved)
-        scores = saved.model.score(sample.without(excluded), settings)
+        scores = saved.model.score(sample, settings)
         log.info("%s:%s scored %d people", saved.analysis, saved.measure, len(scores.table))
         for reason in sorted(set(scores.left_out.values())):
             log.warning("%s:%s left people out: %s", saved.analysis, saved.measure, reason)
@@ -81,17 +80,6 @@ def apply_models(folder: Path, study: Study, models: list[SavedModel], settings:
         log.warning("%s", notes[-1])
     context = account_for_people(group, study, contributions, settings)
     write_group_report(folder / REPORT, study, [], applied=models, notes=notes, **context)
-
-
-def _processed_otherwise(sample: Sample, saved: SavedModel) -> dict[str, str]:
-    """At a new site the calibration takes up such a difference. At a known one nothing does."""
-    if PROCESSING not in sample.people:
-        return {}
-    return {
-        person: f"processed unlike the model's people ({variant})"
-        for person, site, variant in sample.people[["site", PROCESSING]].itertuples()
-        if variant not in saved.variants.get(site, [variant])
-    }
 
 
 def _aligned(measure: Measure, saved: SavedModel) -> Measure:

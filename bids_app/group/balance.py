@@ -9,7 +9,8 @@ from pandas.api.types import is_numeric_dtype
 from bids_app.methods.comparison import association
 from bids_app.methods.resampling import ALPHA
 from bids_app.reports.words import format_p
-from bids_app.study.study import HEAD_SIZE, PROCESSING, Sample
+from bids_app.study.study import HEAD_SIZE, Sample
+from bids_app.study.variants import PROCESSING
 
 CHARACTERISTICS = (
     "age",

@@ -31,11 +31,14 @@ def plan_jobs(study: Study, settings: Settings) -> tuple[list[Job], list[str]]:
     requests = settings.analysis or tuple((name, "") for name in ANALYSES)
     samples = {name: study.sample(name) for name in study.measures}
     usual = [name for name, measure in study.measures.items() if not measure.is_secondary]
+    # An analysis keeps to its own measure, unless most people have only others.
+    most = max((len(samples[name][0]) for name in usual), default=0)
+    widespread = [name for name in usual if 2 * len(samples[name][0]) >= most]
     jobs: dict[str, Job] = {}
     omitted = []
     for name, named_measure in requests:
         analysis = ANALYSES[name]
-        default = [m for m in usual if m == analysis.default_measure] or usual
+        default = [m for m in widespread if m == analysis.default_measure] or usual
         obstacles = []
         for measure in (wanted := [named_measure] if named_measure else list(default)):
             sample, excluded = samples[measure]

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from bids_app.formats.bundles import save_bundle
 from bids_app.formats.group import REPORT, write_maps, write_table
 from bids_app.group.accounting import Contribution, flow, gated, participants_table
@@ -17,7 +15,8 @@ from bids_app.runtime.machine import versions
 from bids_app.settings import Settings
 from bids_app.study.finding import Verdict
 from bids_app.study.model import SavedModel
-from bids_app.study.study import PROCESSING, Study
+from bids_app.study.study import Study
+from bids_app.study.variants import common_variants
 
 
 def publish(
@@ -73,11 +72,6 @@ def save_model(group: Path, saved: SavedModel) -> None:
     save_bundle(group / "model" / f"{saved.analysis}_{saved.measure}.json", saved, anonymous=True)
 
 
-def _variants_by_site(people: pd.DataFrame) -> dict[str, list[str]]:
-    by_site = people.groupby("site")[PROCESSING] if PROCESSING in people else ()
-    return {site: sorted(set(variants)) for site, variants in by_site}
-
-
 def _write_result(group: Path, study: Study, verdict: Verdict) -> None:
     result, measure = verdict.result, study.measures[verdict.measure]
     folder = group / verdict.analysis
@@ -86,6 +80,7 @@ def _write_result(group: Path, study: Study, verdict: Verdict) -> None:
     for name, table in result.tables.items():
         write_table(folder / f"{measure.name}_{name}.tsv", table)
     if result.model:
+        fitted = study.sample(measure.name)[0].discovery.people
         saved = SavedModel(
             verdict.analysis,
             measure.name,
@@ -95,6 +90,6 @@ def _write_result(group: Path, study: Study, verdict: Verdict) -> None:
             verdict.supported,
             verdict.words,
             result.if_supported,
-            _variants_by_site(study.sample(measure.name)[0].discovery.people),
+            common_variants(fitted) if measure.variants else {},
         )
         save_model(group, saved)

@@ -30,7 +30,8 @@ from bids_app.runtime.files import scratch_folder
 from bids_app.runtime.parallel import local_workers
 from bids_app.settings import Settings
 from bids_app.study.model import SavedModel
-from bids_app.study.study import PROCESSING, Study
+from bids_app.study.study import Study
+from bids_app.study.variants import PROCESSING
 
 log = logging.getLogger(__name__)
 

@@ -14,6 +14,8 @@ from bids_app.inputs.sidecars import entities, inherited
 
 # Opposite runs of one protocol give the same displacement whatever their readout time is.
 NOMINAL_READOUT_S = 0.05
+ECHO_TIME_TOLERANCE = 0.1
+TENSOR_B = 1500
 
 
 @dataclass(frozen=True)
@@ -50,23 +52,27 @@ def read_acquisition(
 ) -> Acquisition:
     """From headers and sidecars alone, so that a fault shows before any work starts."""
     runs, spare = _order([inspect_run(path, b0_threshold) for path in dwi], b0_threshold)
+    runs, notes = _of_one_contrast(runs)
     belonging = list(dict.fromkeys(path for run in runs for path in linked(fmaps, run.path)))
     spare += [inspect_run(p, b0_threshold) for p in belonging if entities(p)["suffix"] == "epi"]
-    notes = [run.doubt for run in runs + spare if run.doubt]
+    notes += [run.doubt for run in runs + spare if run.doubt]
     notes += [_unknown_direction(run) for run in runs + spare if not run.encoding.polarity]
     if fmaps and not belonging:
         notes.append("No field map names these runs in IntendedFor or B0FieldSource.")
 
     spare = [run for run in spare if run.encoding.polarity and not run.directed.all()]
-    known = {(run.encoding.axis, run.encoding.polarity) for run in runs + spare}
+    if all(run.encoding.readout_s for run in runs) and _opposed(runs):
+        spare = [run for run in spare if run.encoding.readout_s]
     signed = all(run.encoding.polarity for run in runs)
-    if signed and any((axis, -polarity) in known for axis, polarity in known):
+    if signed and _opposed(runs + spare):
         timed = _with_readouts(runs + spare, notes)
         return Acquisition(timed[: len(runs)], "reverse", timed[len(runs) :], None, notes)
-    if echo := next((p for p in belonging if entities(p)["suffix"] != "epi"), None):
+    if echoes := [path for path in belonging if entities(path)["suffix"] != "epi"]:
+        echo = echoes[0]
         if doubts := [run.doubt for run in runs if run.doubt]:
             raise DataError(f"{doubts[0]} Correct it, or pass --ignore fieldmaps.")
         if signed and all(run.encoding.readout_s for run in runs):
+            notes += [f"{p.name} is not used: {echo.name} serves all runs." for p in echoes[1:]]
             return Acquisition(runs, "fieldmap", [], inspect_fieldmap(echo, fmaps), notes)
         notes.append(
             f"{echo.name} is not used: it needs each run's PhaseEncodingDirection and "
@@ -80,7 +86,7 @@ def read_acquisition(
 def _order(files: list[RunFile], b0_threshold: float) -> tuple[list[RunFile], list[RunFile]]:
     """The runs to merge, led by one with an unweighted volume, and the unweighted series left."""
     runs = [file for file in files if file.directed.any()]
-    runs.sort(key=lambda run: (run.gradients.weighted.all(), run.directed.all()))
+    runs.sort(key=_precedence)
     spare = [file for file in files if not file.directed.any()]
     if not runs:
         raise DataError(
@@ -97,6 +103,39 @@ def _order(files: list[RunFile], b0_threshold: float) -> tuple[list[RunFile], li
             f"{runs[0].gradients.bvals.min():g}. If that is meant as one, raise --b0-threshold."
         )
     return runs, spare
+
+
+def _precedence(run: RunFile) -> tuple:
+    """The leading run sets the grid and the echo time, so it should be the best for a tensor."""
+    strong = run.gradients.bvals[run.directed].min() > TENSOR_B
+    return run.gradients.weighted.all(), run.directed.all(), strong, -run.directed.sum()
+
+
+def _of_one_contrast(runs: list[RunFile]) -> tuple[list[RunFile], list[str]]:
+    """Another echo time weights the tissues otherwise, which no one gain can undo."""
+    lead, kept, notes = next(run for run in runs if run.directed.any()), [], []
+    for run in runs:
+        times = run.echo_time_s, lead.echo_time_s
+        if times[0] and times[1] and abs(times[0] / times[1] - 1) > ECHO_TIME_TOLERANCE:
+            if run is runs[0]:
+                raise DataError(
+                    f"{lead.path} has no unweighted volume, and {run.path.name} has another echo "
+                    "time. Tensors need one with the same."
+                )
+            notes.append(
+                f"{run.path.name} is left out: its EchoTime is {times[0]:g}, and that of "
+                f"{lead.path.name} is {times[1]:g}."
+            )
+            continue
+        kept.append(run)
+        if abs(run.voxel_mm3 / runs[0].voxel_mm3 - 1) > 0.05:
+            notes.append(f"{run.path.name} is resampled to the voxels of {runs[0].path.name}.")
+    return kept, notes
+
+
+def _opposed(runs: list[RunFile]) -> bool:
+    known = {(run.encoding.axis, run.encoding.polarity) for run in runs if run.encoding.polarity}
+    return any((axis, -polarity) in known for axis, polarity in known)
 
 
 def _unknown_direction(run: RunFile) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from bids_app.errors import DataError
-from bids_app.formats.images import Volume, sidecar
+from bids_app.formats.images import Volume
 from bids_app.inputs.images import opened
 from bids_app.inputs.tables import Table, plain, read_table
 
@@ -15,6 +15,7 @@ DK, NODES288 = "DK", "Nodes288"
 DK_RESOURCES = ("dk-atlas", "dk-labels")
 PARTS = ("schaefer", "tian", "suit")
 NODES288_RESOURCES = tuple(f"{part}-{kind}" for part in PARTS for kind in ("atlas", "labels"))
+NUCLEI, BRAINSTEM, CEREBELLUM = 1, 2, 3
 MOST_NODES = 2000
 REMEDY = "Give a 3D image of whole numbers, with 0 for the background."
 
@@ -35,32 +36,34 @@ class Atlas:
 
 
 def read_atlas(name: str, files: Mapping[str, Path]) -> Atlas:
-    """`files` has the resources of our own atlases, and each of the user's under its name."""
+    """`files` has the resources of our own atlases, and each of the user's as ``NAME/atlas``."""
     if name == DK:
         regions = _dk_regions(files)
         cortex = {
             i: f"{side}h_{label}" for i, (label, side, is_cortex) in regions.items() if is_cortex
         }
         return Atlas.of(_labels(files["dk-atlas"]), cortex)
-    return _nodes288(files) if name == NODES288 else _users(files[name])
+    return _nodes288(files) if name == NODES288 else _users(files[f"{name}/atlas"])
 
 
 def read_deep(files: Mapping[str, Path]) -> Volume:
-    """1 in subcortical grey matter and 2 in the brainstem."""
-    image, deep = _labels(files["dk-atlas"]), {}
+    """What is not cortex, by the codes `NUCLEI`, `BRAINSTEM` and, given its atlas, `CEREBELLUM`."""
+    image = _labels(files["dk-atlas"])
+    parts = np.zeros(image.data.shape, np.uint8)
+    if "cerebellum" in files:
+        parts[(_labels(files["cerebellum"]).onto(image, order=0).data > 0) & (image.data == 0)] = (
+            CEREBELLUM
+        )
     for index, (label, _, is_cortex) in _dk_regions(files).items():
         if not is_cortex:
-            deep[index] = label
-    atlas = Atlas.of(image, deep or {0: ""})
-    kinds = np.array(
-        [0, *(2 if plain(n) == "brainstem" else bool(n) for n in atlas.names)], np.int16
-    )
-    return image.like(kinds[atlas.labels.data])
+            parts[image.data == index] = BRAINSTEM if plain(label) == "brainstem" else NUCLEI
+    return image.like(parts)
 
 
 def names_file(image: Path) -> Path | None:
     """The table of a user's atlas: beside it, under the same name."""
-    tables = (sidecar(image).with_suffix(ending) for ending in (".tsv", ".csv"))
+    stem = image.name.removesuffix(".gz").removesuffix(".nii")
+    tables = (image.with_name(stem + ending) for ending in (".tsv", ".csv"))
     return next((path for path in tables if path.exists() or path.is_symlink()), None)
 
 

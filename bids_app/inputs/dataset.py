@@ -94,7 +94,7 @@ def _filters(path: Path | None, kind: str) -> dict[str, Any]:
     filters = {key.lower(): value for key, value in (load_json(path) if path else {}).items()}
     chosen = filters.get(kind, {})
     if not all(isinstance(value, dict) for value in filters.values()):
-        raise UsageError(f'{path} must look like {{"t1w": {{"session": "pre"}}}}.')
+        raise UsageError(f'{path} must look like {{"t1w": {{"run": 1}}}}.')
 
     def meaning(value: Any) -> Any:
         if isinstance(value, list):

@@ -31,6 +31,7 @@ class RunFile:
     slice_axis: int
     n_voxels: int
     voxel_mm3: float
+    echo_time_s: float | None
     doubt: str
     """What is wrong with the readout time that the sidecar gives, which is then not used."""
 
@@ -78,8 +79,9 @@ def inspect_run(path: Path, b0_threshold: float = B0_THRESHOLD) -> RunFile:
         "" if polarity else _label(path),
     )
     slice_axis = places[_slice_axis(path, fields, img, axis)]
+    echo_time_s = time if isinstance(time := fields.get("EchoTime"), int | float) else None
     size = prod(img.shape[:3]), abs(float(np.linalg.det(img.affine)))
-    return RunFile(path, gradients, encoding, slice_axis, *size, doubt)
+    return RunFile(path, gradients, encoding, slice_axis, *size, echo_time_s, doubt)
 
 
 def read_run(path: Path, b0_threshold: float = B0_THRESHOLD) -> Run:
@@ -141,7 +143,7 @@ def _readout(path: Path, fields: dict[str, Any], n_lines: int | None) -> tuple[f
 
 def _label(path: Path) -> str:
     named = entities(path)
-    in_acq = re.search(r"AP|PA|LR|RL|^(ap|pa|lr|rl)$", named.get("acq", ""))
+    in_acq = re.search(r"(?<![A-Z])(AP|PA|LR|RL)(?![A-Z])|^(ap|pa|lr|rl)$", named.get("acq", ""))
     return named.get("dir", in_acq[0] if in_acq else "").upper()
 
 

@@ -16,6 +16,8 @@ from bids_app.inputs.sidecars import entities, listed, metadata
 REMEDY = "Correct that, or pass --ignore fieldmaps."
 HZ_PER_UNIT = {"hz": 1.0, "rad/s": 1 / tau, "t": 42.577e6}
 ECHO_GAP_S = (0.0002, 0.02)
+# What scanners store for half a turn of phase.
+HALF_TURNS = (2048, 3142, 4096, 32768)
 LEADING = ("epi", "fieldmap", "phasediff", "phase1")
 
 
@@ -33,7 +35,8 @@ class FieldMapFiles:
             return FieldMap(magnitude, first.like(first.data * self.hz_per_unit))
         if later and not later[0].same_grid(first):
             raise DataError(f"{self.values[1]} is not on the grid of the first echo. {REMEDY}")
-        phase = _radians(later[0]) - _radians(first) if later else _radians(first)
+        phases = list(map(_radians, (first, *later), self.values))
+        phase = phases[1] - phases[0] if later else phases[0]
         return FieldMap(magnitude, first.like((phase + tau / 2) % tau - tau / 2), self.echo_gap_s)
 
 
@@ -52,17 +55,22 @@ def linked(fmaps: list[Path], run: Path) -> list[Path]:
 def inspect_fieldmap(path: Path, fmaps: list[Path]) -> FieldMapFiles:
     """`path` is a ``fieldmap``, ``phasediff`` or ``phase1`` image, and `fmaps` hold its fellows."""
 
+    def checked(image: Path) -> Path:
+        with opened(image, REMEDY):
+            return image
+
     def fellow(*suffixes: str) -> Path:
         for suffix in suffixes:
             for other in fmaps:
                 if entities(other) == entities(path) | {"suffix": suffix}:
-                    return other
+                    return checked(other)
         raise MissingInputError(f"{path} has no {suffixes[0]} image beside it. {REMEDY}")
 
-    fields, suffix = metadata(path), entities(path)["suffix"]
+    fields, suffix = metadata(checked(path)), entities(path)["suffix"]
     magnitude = fellow("magnitude1", "magnitude", "magnitude2")
-    if suffix == "fieldmap":
-        if (units := str(fields.get("Units")).lower()) not in HZ_PER_UNIT:
+    units = str(fields.get("Units")).lower()
+    if suffix == "fieldmap" or (suffix == "phasediff" and units in HZ_PER_UNIT):
+        if units not in HZ_PER_UNIT:
             raise DataError(f"The sidecar of {path} must give Units as Hz, rad/s or T. {REMEDY}")
         return FieldMapFiles(magnitude, [path], hz_per_unit=HZ_PER_UNIT[units])
     values = [path] if suffix == "phasediff" else [path, fellow("phase2")]
@@ -83,18 +91,23 @@ def inspect_fieldmap(path: Path, fmaps: list[Path]) -> FieldMapFiles:
 
 def _volume(path: Path) -> Volume:
     with opened(path, REMEDY) as img:
-        image = Volume.from_nifti(img)
+        both_echoes = img.ndim == 4 and entities(path)["suffix"].startswith("magnitude")
+        image = Volume.from_nifti(img.slicer[..., 0] if both_echoes else img)
     if image.data.ndim != 3 or not np.ptp(values := np.nan_to_num(image.data, posinf=0, neginf=0)):
         raise DataError(f"{path} is blank or is not one 3D volume. {REMEDY}")
     return image.like(values)
 
 
-def _radians(phase: Volume) -> np.ndarray:
+def _radians(phase: Volume, path: Path) -> np.ndarray:
     """A scanner's own units span one turn, which the noise outside the head fills."""
     low, high = float(phase.data.min()), float(phase.data.max())
     if max(-low, high) <= tau * 1.01:
         return phase.data
-    # Siemens stores 0 to 4095, for -π to π, or the same doubled about zero.
-    if low >= 0:
-        return (phase.data / high - 0.5) * tau
-    return phase.data / max(-low, high) * tau / 2
+    for half in HALF_TURNS:
+        centre = half if low >= 0 else 0
+        if 0.97 <= max(-low, high - centre) / half <= 1.001:
+            return (phase.data - centre) / half * tau / 2
+    raise DataError(
+        f"{path} runs from {low:g} to {high:g}, which is neither radians nor a scanner's whole "
+        f"range of phase. Convert it to radians, or give its Units as Hz. {REMEDY}"
+    )

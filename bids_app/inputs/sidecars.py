@@ -19,7 +19,8 @@ def inherited(image: Path, extension: str) -> list[Path]:
         path
         for folder in reversed(image.parents[:depth])
         for path in sorted(folder.glob(f"*{extension}"), key=lambda path: len(path.name))
-        if entities(path).items() <= own
+        # A name with another dot, as in dwi.old.bvec, is somebody's backup.
+        if "." not in path.stem and entities(path).items() <= own
     ]
 
 

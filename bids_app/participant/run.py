@@ -71,11 +71,6 @@ def run_participants(settings: Settings) -> int:
 def share_machine(settings: Settings, n_jobs: int, job_gb: float) -> tuple[int, int]:
     """How many scans run at once, and on how many threads each."""
     cores, memory = machine.cores(settings.nprocs), machine.memory_gb(settings.mem)
-    if job_gb > memory:
-        raise UsageError(
-            f"The largest scan needs about {job_gb:.1f} GB and the limit is {memory:.1f} GB. "
-            "Raise --mem."
-        )
     threads = min(settings.omp_nthreads or 1, cores)
     workers = max(1, min(cores // threads, n_jobs, int(memory / max(job_gb, 0.1))))
     return workers, threads if settings.omp_nthreads else cores // workers

@@ -12,6 +12,7 @@ from bids_app.formats.record import ScanRecord, read_records
 from bids_app.inputs.dataset import VisitImages
 from bids_app.inputs.tables import require_file
 from bids_app.participant.anatomy import workflow as anatomy
+from bids_app.runtime import machine
 from bids_app.settings import MEASURES, TISSUE_MEASURES, Settings
 from bids_app.study.scan import Scan
 
@@ -26,13 +27,21 @@ IMAGE_NAMES = {"dwi": "diffusion image", "t1w": "T1w image"}
 class Stage:
     workflow: str
     measures: list[str]
+    limit_gb: float
     jobs: dict[Scan, Callable[[], ScanRecord]] = field(default_factory=dict)
     inputs: dict[Scan, str] = field(default_factory=dict)
     """What a dry run says of each job."""
     refused: dict[Scan, UserError] = field(default_factory=dict)
     memory_gb: float = 0.0
+    """Of the largest job."""
 
     def add(self, scan: Scan, job: Callable[[], ScanRecord], inputs: str, gb: float) -> None:
+        if gb > self.limit_gb:
+            self.refused[scan] = UsageError(
+                f"Its {self.workflow} needs about {gb:.1f} GB and the limit is "
+                f"{self.limit_gb:.1f} GB. Raise --mem, or choose other --measures."
+            )
+            return
         self.jobs[scan], self.inputs[scan] = job, inputs
         self.memory_gb = max(self.memory_gb, gb)
 
@@ -94,12 +103,26 @@ def plan_stages(
         dry_run=settings.dry_run,
     )
 
+    if not tissues:
+        _require_same_anatomy(plan, visits)
+
     def add_anatomy(stage: Stage, scan: Scan, images: VisitImages) -> None:
         job = partial(anatomy.process, plan, scan, images.t1w)
         stage.add(scan, job, _names(images.t1w), plan.memory_gb(images.t1w))
 
     with_t1w = {scan: VisitImages(t1w=v.t1w) for scan, v in visits.items() if v.t1w}
-    stages = [_fill(Stage("anatomy", tissues), with_t1w, invalid, add_anatomy)] if tissues else []
+    stages = (
+        [
+            _fill(
+                Stage("anatomy", tissues, machine.memory_gb(settings.mem)),
+                with_t1w,
+                invalid,
+                add_anatomy,
+            )
+        ]
+        if tissues
+        else []
+    )
     if len(tissues) < len(measures):
         stages += _diffusion_stages(settings, plan, visits, measures, invalid)
     return stages
@@ -120,7 +143,7 @@ def _diffusion_stages(
 
     plan = diffusion_plan.prepare(shared, settings)
     tracking = connectome_plan.prepare(plan, settings) if "connectome" in measures else None
-    second = Stage("connectome", ["connectome"])
+    second = Stage("connectome", ["connectome"], machine.memory_gb(settings.mem))
 
     def add(stage: Stage, scan: Scan, images: VisitImages) -> None:
         found = plan.acquisition(images, has_t1w=bool(images.t1w))
@@ -129,12 +152,14 @@ def _diffusion_stages(
         inputs = f"{_names(found.images + images.t1w)}; susceptibility: {found.distortion}"
         gb = max(diffusion_plan.memory_gb(found), shared.memory_gb(images.t1w))
         stage.add(scan, partial(diffusion.process, plan, scan, images), inputs, gb)
-        if tracking and (obstacle := connectome_plan.obstacle(found)):
+        if not tracking or scan not in stage.jobs:
+            return
+        if obstacle := connectome_plan.obstacle(found):
             if "connectome" in settings.measures:
                 second.refused[scan] = obstacle
             else:
                 log.warning("%s has no connectome: %s", scan.name, obstacle)
-        elif tracking:
+        else:
             job = partial(connectome.process, tracking, scan)
             second.add(
                 scan, job, f"{tracking.n_streamlines:,} streamlines", tracking.memory_gb(found)
@@ -149,7 +174,7 @@ def _diffusion_stages(
         for scan, images in visits.items()
         if images.dwi
     }
-    first = _fill(Stage("diffusion", ["fa"]), with_dwi, invalid, add)
+    first = _fill(Stage("diffusion", ["fa"], second.limit_gb), with_dwi, invalid, add)
     return [first, second] if tracking else [first]
 
 
@@ -184,6 +209,19 @@ def _require_same_engines(layout: OutputLayout, settings: Settings, measures: li
                 f"{layout.root} holds {record.scan.name} as made with --engine {choice}. Pass "
                 "that again, or choose another output folder for other engines."
             )
+
+
+def _require_same_anatomy(plan: anatomy.AnatomyPlan, visits: Visits) -> None:
+    """Diffusion shares the T1w's segmentation, and must not redo it under finished tissue maps."""
+    for record in read_records(plan.layout):
+        if record.workflow == "anatomy" and not record.error and record.scan in visits:
+            made = {key: record.processing[key] for key in ("space", "sloppy")}
+            if not made.items() <= plan.processing.items():
+                raise UsageError(
+                    f"{plan.layout.root} holds tissue maps of {record.scan.name} that were made "
+                    f"with {made}. Use the same template and --sloppy, add gm and wm to --measures "
+                    "to redo them, or choose another output folder."
+                )
 
 
 def _names(paths: list[Path]) -> str:

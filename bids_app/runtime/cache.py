@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from importlib import metadata, util
 from pathlib import Path
@@ -85,8 +85,7 @@ class StepCache:
                 staged = {role: stage / path.name for role, path in outputs.items()}
                 result = step(inputs, staged, **settings)
                 hashes = {names[role]: file_hash(path) for role, path in staged.items()}
-                for stale in previous.get("outputs", {}).keys() - hashes.keys():
-                    (self.root / stale).unlink(missing_ok=True)
+                self._remove(previous.get("outputs", {}).keys() - hashes.keys())
                 for role, path in outputs.items():
                     path.parent.mkdir(parents=True, exist_ok=True)
                     staged[role].replace(path)
@@ -94,6 +93,17 @@ class StepCache:
                 shutil.rmtree(stage, ignore_errors=True)
             write_json(stamp, key | {"outputs": hashes, "result": result})
             return read_json(stamp)["result"]
+
+    def discard(self, name: str) -> None:
+        """Remove what a step wrote, now that it no longer applies."""
+        if (stamp := self.folder / f"{name}.json").exists():
+            self._remove(read_json(stamp)["outputs"])
+            stamp.unlink()
+
+    def _remove(self, names: Iterable[str]) -> None:
+        for name in sorted(names):
+            log.info("Removing %s, which this run would not make", name)
+            (self.root / name).unlink(missing_ok=True)
 
     def _why_run(self, previous: dict[str, Any], key: dict[str, Any], names: set[str]) -> str:
         if not previous:

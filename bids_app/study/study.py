@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from bids_app.study.design import FEWEST_IN_A_MEAN
 from bids_app.study.measure import Measure
+from bids_app.study.variants import PROCESSING, Variants, common_variants, departures
 
 PATIENT, CONTROL = "patient", "control"
-HEAD_SIZE, PROCESSING = "head_size", "processing"
+HEAD_SIZE = "head_size"
 
 
 @dataclass(frozen=True)
@@ -98,8 +98,8 @@ class Study:
     """Whether volumes are adjusted for head size where it is known."""
     head_size: pd.Series | None = None
     """From the tables, for measures that do not bring their own."""
-    keeps_processing: bool | None = None
-    """Whether the variant of processing is a covariate; by default, where it varies in a site."""
+    variants: Variants | None = None
+    """Those of a saved model's people. By default, those of the discovery cohort."""
     recognised: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -126,28 +126,21 @@ class Study:
         for column, values in covariates.items():
             reasons[(values.isna() | (values == "")) & (reasons == "")] = f"{column} is missing"
         if measure.variants:
-            people[PROCESSING] = pd.Series(
-                {p: measure.variants[measure.scans[i]] for p, i in rows.items()}, dtype=object
-            )
-            if self._adjusts_processing(people, reasons):
-                covariates[PROCESSING] = people[PROCESSING]
+            own = {person: measure.variants[measure.scans[row]] for person, row in rows.items()}
+            people[PROCESSING] = pd.Series(own, dtype=object)
+            self._adjust_processing(people[reasons == ""], covariates, reasons)
         sample = Sample(measure, people, covariates, self.outcome).where(reasons == "")
         return sample, reasons[reasons != ""].to_dict()
 
-    def _adjusts_processing(self, people: pd.DataFrame, reasons: pd.Series) -> bool:
-        """Also leaves out those whose variant is too rare to be adjusted for."""
-        if self.keeps_processing is not None:
-            return self.keeps_processing
-
-        def mixed() -> pd.Series:
-            variants = people[PROCESSING].where(reasons == "")
-            return variants.groupby(people["site"]).transform("nunique") > 1
-
-        counts = people[PROCESSING][reasons == ""].value_counts()
-        rare = people[PROCESSING].isin(counts.index[1:][counts.iloc[1:] < FEWEST_IN_A_MEAN])
-        rare &= mixed() & (reasons == "")
-        reasons[rare] = "too few others were processed alike (" + people[PROCESSING][rare] + ")"
-        return bool(mixed().any())
+    def _adjust_processing(
+        self, people: pd.DataFrame, covariates: pd.DataFrame, reasons: pd.Series
+    ) -> None:
+        fitted = self.variants or common_variants(people[people["discovery"]])
+        levels = departures(people, fitted)
+        for person, variant in people[PROCESSING][levels.isna()].items():
+            reasons[person] = f"too few others were processed alike ({variant})"
+        if any(len(variants) > 1 for variants in fitted.values()):
+            covariates[PROCESSING] = levels
 
     def _head_size(self, measure: Measure, rows: dict[str, int]) -> pd.Series | None:
         if not (self.adjusts_head_size and measure.is_volume):

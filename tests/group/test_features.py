@@ -67,8 +67,6 @@ def write_study(root, *, n=40, seed=0, slices=None, variants=None, shifted=()):
                 measures={"connectome": f"{person}/matrix.tsv"},
                 masks={"connectome": f"{person}/nodes.tsv"},
                 geometry="edges",
-                processing={"n_streamlines": 1000},
-                quality={"streamlines_kept": 1000},
                 variant=variant,
             ),
         ):
@@ -175,3 +173,23 @@ def test_a_measure_that_failed_for_everyone_does_not_stop_the_others(tmp_path):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"quality_failures": ["No."]}))
     assert set(predict(tmp_path, "outcome").index.levels[0]) == {"fa"}
     assert "connectome is left out" in (tmp_path / "out/group.html").read_text()
+
+
+def test_a_validation_sites_processing_changes_nothing_in_the_discovery_sample(tmp_path):
+    variants = (
+        {0: "none"} | dict.fromkeys(range(1, 5), "T1w") | dict.fromkeys(range(40, 70), "none")
+    )
+    root = write_study(tmp_path, n=70, variants=variants | dict.fromkeys(range(66, 70), "T1w"))
+    table = pd.read_csv(root / "bids/participants.tsv", sep="\t")
+    table["site"] = table["cohort"] = ["A"] * 40 + ["B"] * 30
+    table.to_csv(root / "bids/participants.tsv", sep="\t", index=False)
+    cohorts = ["--cohort-column", "cohort", "--discovery-label", "A", "--calibrate-on-sample"]
+    people = predict(root, "outcome:fa", *cohorts)
+    assert np.flatnonzero(~people["included"]).tolist() == [0, 66, 67, 68, 69]
+    assert load_models(root / "out")[0].variants == {"A": ["field map", "T1w"]}
+
+
+def test_a_measure_that_few_have_does_not_take_an_analysis_for_itself(tmp_path, caplog):
+    for path in sorted(write_study(tmp_path).glob("out/sub-*/log/*diffusion.json"))[4:]:
+        path.unlink()
+    assert "connectome" in group(tmp_path, "--analysis", "subtypes").index.levels[0]

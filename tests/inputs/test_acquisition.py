@@ -178,3 +178,36 @@ def test_the_real_visits(real_data):
     found = [read(f"sub-{name}") for name in ("philips32", "uih", "xa30")]
     assert [visit.distortion for visit in found] == ["none", "t1w", "reverse"]
     assert set(found[1].gradients.shells) == {0, 929}
+
+
+def test_backups_beside_a_run_are_not_read(visit):
+    path = visit.run("dir-AP", AP)
+    sidecar(path).with_suffix(".old.json").write_text(json.dumps(PA))
+    sidecar(path).with_suffix(".orig.bvec").write_text("0")
+    assert inspect_run(path).encoding.polarity == -1
+
+
+def test_the_best_run_leads_and_one_with_another_echo_time_is_left_out(visit):
+    visit.run("acq-a", {"EchoTime": 0.062}, affine=np.diag([5, 5, 5, 1.0]))
+    best = visit.run("acq-bGRAPPA", {"EchoTime": 0.06}, n_directions=20)
+    visit.run("acq-c", {"EchoTime": 0.11}, n_directions=12)
+    found = visit.read()
+    assert [run.path for run in found.runs] == [best, visit.dwi[0]]
+    assert "acq-c_dwi.nii.gz is left out" in found.notes[0] and "resampled" in found.notes[1]
+
+
+def test_a_phase_image_in_unknown_units_is_not_stretched_to_a_turn(visit):
+    hz, times = (
+        np.linspace(-60, 80, 1320).reshape(10, 11, 12),
+        {"EchoTime1": 0.005, "EchoTime2": 0.007},
+    )
+    visit.run("dir-AP", AP), visit.fmap("magnitude1", {}, np.stack([hz + 99] * 2, axis=-1))
+    visit.fmap("phasediff", FOR_AP | times | {"Units": "Hz"}, hz)
+    found = visit.read().fieldmap.read()
+    assert found.echo_gap_s is None and np.allclose(found.values.data, hz, atol=1e-4)
+    visit.fmap("phasediff", FOR_AP | times, hz)
+    with pytest.raises(DataError, match="runs from -60 to 80"):
+        visit.read().fieldmap.read()
+    visit.fmaps[0].unlink(), visit.fmaps[0].symlink_to("absent")
+    with pytest.raises(MissingInputError, match="datalad get"):
+        visit.read()

@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 from bids_app.cli import main
-from bids_app.errors import UsageError
 from bids_app.formats.layout import OutputLayout
 from bids_app.formats.record import read_records
 from bids_app.inputs.dataset import find_images
@@ -179,6 +178,6 @@ def test_cores_and_memory_are_shared_within_their_limits(options, n_jobs, expect
     assert share_machine(Settings(Path(), Path(), "participant", **options), n_jobs, 2) == expected
 
 
-def test_too_little_memory_is_refused():
-    with pytest.raises(UsageError, match="Raise --mem"):
-        share_machine(Settings(Path(), Path(), "participant", mem=1), 1, 2)
+def test_too_little_memory_is_refused(processed, caplog):
+    assert run(processed[0], "participant", "--participant-label", "02", "--mem", 100) == 64
+    assert "sub-02: Its anatomy needs" in caplog.text and "Raise --mem" in caplog.text

@@ -43,7 +43,7 @@ def segment(plan: AnatomyPlan, scan: Scan, t1w: list[Path]) -> tuple[bool, dict[
             "brain and that the work folder has room, or leave it out with --bids-filter-file."
         ) from error
     images = name_images(plan, scan, list(map(raw_uri, t1w)))
-    write_sidecars(plan.cache(scan.name), "sidecars", {role: images[role] for role in NATIVE})
+    write_sidecars(plan.cache(scan.name), "t1w-sidecars", {role: images[role] for role in NATIVE})
     return found
 
 

@@ -37,12 +37,14 @@ def name_derivatives(
             desc="skeleton",
         )
     }
-    if plan.keep_tractogram:
-        files["tractogram"] = file("tractogram.trx", "After filtering", own | tracked, **space)
+    tractogram = file("tractogram.trx", "After filtering", own | tracked, **space)
+    # One that was kept before stays, and stays current.
+    if plan.keep_tractogram or any(dwi.parent.glob("*_tractogram.trx")):
+        files["tractogram"] = tractogram
     for tissue in () if t1w else TISSUES:
         files[tissue] = file("probseg.nii.gz", "From diffusion alone", {}, label=tissue.upper())
     for name in plan.atlases:
-        files[f"{name}/nodes"] = file("dseg.nii.gz", "The nodes", own, seg=name, **space)
+        files[f"{name}/nodes"] = file("dseg.nii.gz", "The nodes", own, atlas=name, **space)
         files[f"{name}/table"] = file("nodeindices.tsv", "A row a node", NODE_COLUMNS, atlas=name)
         files[f"{name}/matrix"] = file(
             "relmat.dense.tsv", "Streamlines between nodes", tracked, atlas=name, meas="count"

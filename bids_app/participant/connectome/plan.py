@@ -17,11 +17,11 @@ from bids_app.inputs.atlases import DK, NODES288, Atlas
 from bids_app.participant.anatomy.normalisation import normalise
 from bids_app.participant.anatomy.pose import find_pose
 from bids_app.participant.anatomy.template import read_template_image
-from bids_app.participant.diffusion import tractography
+from bids_app.participant.connectome import tractography
 from bids_app.participant.diffusion.plan import DiffusionPlan
-from bids_app.participant.diffusion.tractography.deconvolution import choose_lmax
 from bids_app.runtime.cache import Paths
-from bids_app.runtime.resources import locate
+from bids_app.runtime.files import write_json
+from bids_app.runtime.resources import DOWNLOADS, locate
 from bids_app.settings import Settings
 
 SLOPPY_SHARE = 0.01
@@ -67,7 +67,7 @@ class ConnectomePlan:
 def obstacle(acquisition: Acquisition) -> DataError | None:
     """Why a visit's gradients allow a tensor but no tractography."""
     try:
-        choose_lmax(acquisition.gradients)
+        tractography.choose_lmax(acquisition.gradients)
     except DataError as error:
         return error
     return None
@@ -88,6 +88,8 @@ def prepare(diffusion: DiffusionPlan, settings: Settings) -> ConnectomePlan:
         *atlases.NODES288_RESOURCES * options.nodes288,
     ]
     sources = locate(dict(settings.resource), needed) | _users_files(settings.atlas)
+    if "dk-atlas" not in dict(settings.resource):  # another need not be in SUIT's space
+        sources["cerebellum"] = locate(dict(settings.resource), ["suit-atlas"])["suit-atlas"]
     brain = read_template_image(sources["atlas-template"])
     names = [DK, *[NODES288] * options.nodes288, *(name for name, _ in settings.atlas)]
     share = SLOPPY_SHARE if settings.sloppy else 1
@@ -102,6 +104,9 @@ def prepare(diffusion: DiffusionPlan, settings: Settings) -> ConnectomePlan:
         settings.keep_tractogram,
     )
     if not settings.dry_run:
+        for name in names:
+            description = {"AtlasName": name, "License": _licence(name)}
+            write_json(settings.output_dir / f"atlas-{name}_description.json", description)
         diffusion.cache("templates", __name__).run(
             plan.bridge["to_atlas"].stem,
             _write_bridge,
@@ -110,6 +115,11 @@ def prepare(diffusion: DiffusionPlan, settings: Settings) -> ConnectomePlan:
             settings={"sloppy": settings.sloppy},
         )
     return plan
+
+
+def _licence(atlas: str) -> str:
+    parts = {DK: atlases.DK_RESOURCES, NODES288: atlases.NODES288_RESOURCES}.get(atlas, ())
+    return "; ".join(dict.fromkeys(DOWNLOADS[part].licence for part in parts)) or "Its source's"
 
 
 def _users_files(given: tuple[tuple[str, Path], ...]) -> dict[str, Path]:
@@ -123,7 +133,7 @@ def _users_files(given: tuple[tuple[str, Path], ...]) -> dict[str, Path]:
             )
         taken.add(name.casefold())
         table = atlases.names_file(path)
-        files |= {name: path} | ({f"{name}/names": table} if table else {})
+        files |= {f"{name}/atlas": path} | ({f"{name}/atlas-names": table} if table else {})
     return files
 
 

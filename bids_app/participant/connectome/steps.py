@@ -14,8 +14,12 @@ from bids_app.formats.tractogram import save_index
 from bids_app.inputs.atlases import DK, Atlas, read_atlas, read_deep
 from bids_app.participant.anatomy.registration import Warp
 from bids_app.participant.anatomy.template import Template
+from bids_app.participant.connectome.tractography import (
+    connect,
+    place_nodes,
+    tissues_from_diffusion,
+)
 from bids_app.participant.diffusion.tissues import Tissues
-from bids_app.participant.diffusion.tractography import connect, place_nodes, tissues_from_diffusion
 from bids_app.runtime.cache import Paths
 
 TISSUES = ("gm", "wm", "csf")

@@ -1,7 +1,5 @@
 """From a visit's corrected series to its tractogram's index and a matrix for each atlas."""
 
-from math import inf
-
 from bids_app.errors import DataError
 from bids_app.formats.record import ScanRecord, list_figures
 from bids_app.inputs.atlases import DK
@@ -12,12 +10,10 @@ from bids_app.participant.connectome.plan import ConnectomePlan
 from bids_app.participant.derivatives import pick, write_sidecars
 from bids_app.participant.diffusion import outputs as diffusion
 from bids_app.participant.diffusion.workflow import CORRECTED, t1w_files
-from bids_app.participant.limits import Limit, failures
 from bids_app.runtime.cache import Paths
 from bids_app.study.scan import Scan
 
 PACKAGE = "bids_app.participant.connectome"
-LIMITS = {"share_accepted": Limit(0.02, inf, "Hardly any streamline runs from grey to grey matter")}
 
 
 def process(plan: ConnectomePlan, scan: Scan) -> ScanRecord:
@@ -58,10 +54,11 @@ def process(plan: ConnectomePlan, scan: Scan) -> ScanRecord:
         measure_processing={m: {"atlas": plan.atlases[name]} for m, name in atlases.items()},
         variant=f"{before.variant}, tissues from {'the T1w image' if t1w else 'diffusion'}",
         quality=quality,
-        quality_failures=before.quality_failures + failures(quality, LIMITS),
+        quality_failures=before.quality_failures,
         summary=wording.summary(plan, quality, bool(t1w)),
         figures=list_figures(layout, figures.CAPTIONS, drawn),
-        methods=wording.corrections(before.methods) + wording.methods(plan, bool(t1w)),
+        methods=wording.corrections(before.methods) + wording.methods(plan, quality, bool(t1w)),
+        digest=before.digest,
         versions=before.versions | plan.versions,
     )
 
@@ -73,10 +70,12 @@ def _roles(plan: ConnectomePlan, *kinds: str) -> list[str]:
 def _place_nodes(plan: ConnectomePlan, scan: Scan, files: Paths) -> dict[str, int]:
     code = (f"{PACKAGE}.steps", "bids_app.inputs.atlases", ".tissues")
     cache = plan.diffusion.cache(
-        scan.name, *code, ".tractography.nodes", ".tractography.segmentation"
+        scan.name, *code, f"{PACKAGE}.tractography.nodes", f"{PACKAGE}.tractography.segmentation"
     )
     has_t1w = "t1w" in files
-    if not has_t1w:
+    if has_t1w:
+        cache.discard("dwi-tissues")
+    else:
         cache.run(
             "dwi-tissues",
             steps.segment,
@@ -99,9 +98,14 @@ def _place_nodes(plan: ConnectomePlan, scan: Scan, files: Paths) -> dict[str, in
 def _track(
     plan: ConnectomePlan, scan: Scan, files: Paths, n_nodes: dict[str, int]
 ) -> dict[str, float]:
-    code = (f"{PACKAGE}.steps", ".tractography", ".tissues", "bids_app.formats.tractogram")
+    code = (
+        f"{PACKAGE}.steps",
+        f"{PACKAGE}.tractography",
+        ".tissues",
+        "bids_app.formats.tractogram",
+    )
     needed = [*CORRECTED, *steps.TISSUES, "deep", "points", "skeleton", *_roles(plan, "nodes")]
-    kept = ["tractogram"] * plan.keep_tractogram
+    kept = ["tractogram"] * ("tractogram" in files)
     return plan.diffusion.cache(scan.name, *code).run(
         "tracking",
         steps.track,

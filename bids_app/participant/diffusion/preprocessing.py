@@ -14,7 +14,7 @@ from bids_app.inputs.diffusion import RunFile
 from bids_app.inputs.images import REMEDY
 from bids_app.participant.diffusion.alignment import Correction, correct
 from bids_app.participant.diffusion.signal import clean
-from bids_app.participant.diffusion.signal.gradient_check import check_gradients
+from bids_app.participant.diffusion.signal.gradient_check import TableFault, check_gradients
 from bids_app.participant.diffusion.signal.mask import brain_mask
 from bids_app.participant.diffusion.signal.quality import neighbour_correlation
 from bids_app.participant.diffusion.signal.shading import remove_bias
@@ -38,7 +38,8 @@ def preprocess(
     **also_in_the_key: Any,
 ) -> dict[str, Any]:
     notes: list[str] = []
-    runs = [_read_checked(file, fix_gradients, notes) for file in acquisition.runs]
+    tables: list[str] = []
+    runs = [_read_checked(file, fix_gradients, notes, tables) for file in acquisition.runs]
     if runs[0].gradients.weighted.all():
         raise DataError(f"{acquisition.runs[0].path} has no unweighted volume. {REMEDY}")
     shown = int(np.argmax([run.gradients.weighted.any() for run in runs]))
@@ -92,28 +93,43 @@ def preprocess(
     shells = series.gradients.shells
     return {
         "notes": notes,
+        "tables": tables,
         "quality": {name: float(value) for name, value in quality.items() if np.isfinite(value)},
         "shells": np.column_stack(np.unique(shells, return_counts=True)).tolist(),
         "tensor_shells": np.unique(shells[tensor_volumes(series.gradients)]).tolist(),
         "voxel_mm": mask.voxel_mm.round(2).tolist(),
-        "denoised": bool(np.isfinite(noise).any()),
+        "denoised": bool(np.isfinite(noise).all()),
     }
 
 
-def _read_checked(file: RunFile, fix: bool, notes: list[str]) -> Run:
+def _read_checked(file: RunFile, fix: bool, notes: list[str], tables: list[str]) -> Run:
     """Each run is checked alone: merged with right ones, a wrong table would pass."""
     run, mended = file.read()
     notes += mended
     mask = brain_mask(run)
     if mask.total_ml < LEAST_BRAIN_ML:
         raise DataError(f"{file.path} shows only {mask.total_ml:.0f} mL of brain. {REMEDY}")
-    if not (fault := check_gradients(run, mask)):
+    fault = check_gradients(run, mask) if run.gradients.weighted.any() else "right"
+    if fault == "unfit":
+        raise DataError(
+            f"The gradient table of {file.path} does not fit its fibres, and no flip or swap of "
+            "its rows mends it. Its columns may be out of order or another scan's, or motion has "
+            f"ruined the run. {REMEDY}"
+        )
+    if fault == "unclear":
+        tables.append("unchecked")
+        notes.append(
+            f"{run.name}: the data cannot tell whether the gradient table is right. Look at the "
+            "fibre directions."
+        )
+    if not isinstance(fault, TableFault):
         return run
     if not fix:
         raise DataError(
             f"The gradient table of {file.path} does not fit its fibres. The likely fix to the "
             f".bvec file: {fault.words}. Make it, or pass --fix-gradients."
         )
+    tables.append("mended")
     notes.append(f"{run.name}: the gradient table did not fit, and was mended: {fault.words}.")
     return replace(run, gradients=run.gradients.turned(fault.rotation))
 

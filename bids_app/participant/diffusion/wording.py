@@ -7,6 +7,7 @@ from bids_app.inputs.acquisition import Acquisition
 from bids_app.participant.diffusion.plan import DiffusionPlan
 from bids_app.participant.diffusion.template import SPACE
 
+SHELL_STEP = 250
 DISTORTION_LABELS = {
     "reverse": "reversed phase encoding",
     "fieldmap": "field map",
@@ -18,11 +19,17 @@ DISTORTION_SENTENCES = {
     "field was estimated from them [@topup]",
     "fieldmap": "Where a gradient-echo field map had been acquired, it gave the susceptibility "
     "field [@fieldmap]",
-    "t1w": "Where no field could be measured, susceptibility distortion was estimated by "
+    "t1w": "Without a measured field, susceptibility distortion was estimated by "
     "registration to the T1-weighted image along the phase-encoding axis",
-    "none": "Where no field could be measured or estimated, susceptibility distortion was not "
-    "corrected",
+    "none": "Without a measured field or a registration to a T1-weighted image, susceptibility "
+    "distortion was not corrected",
 }
+
+
+def variant(acquisition: Acquisition, facts: Mapping[str, Any]) -> str:
+    """FA and diffusivity depend on the b-value too. It is rounded, as scanners' own varies."""
+    shells = sorted({round(shell / SHELL_STEP) * SHELL_STEP for shell, _ in facts["shells"]} - {0})
+    return f"{DISTORTION_LABELS[acquisition.distortion]}, b ≈ {'/'.join(map(str, shells))}"
 
 
 def summary(
@@ -55,6 +62,8 @@ def methods(
     sentences = [
         "Each diffusion run's gradient table was checked against the coherence of its fibres "
         "[@gradcheck].",
+        "mended" in facts["tables"] and "Tables with flipped or swapped axes were mended.",
+        "unchecked" in facts["tables"] and "For some runs that check could not tell.",
         "Runs were denoised by Marchenko-Pastur PCA [@mppca] and Gibbs ringing was removed by "
         f"local sub-voxel shifts [@degibbs]{', both in MRtrix3 [@mrtrix]' * by_mrtrix}.",
         not facts["denoised"] and "Runs with too few volumes were not denoised.",
@@ -71,6 +80,8 @@ def methods(
         has_t1w
         and "Where the visit had a usable T1-weighted image, the series was rigidly aligned to it.",
         "Tensors were fitted by weighted least squares.",
+        len(facts["tensor_shells"]) < len(facts["shells"])
+        and f"That fit left out shells above b = {round(max(facts['tensor_shells']), -2)} s/mm².",
         f"Following tract-based spatial statistics [@tbss; @qin], FA was registered to {template} "
         "by an affine transform and symmetric diffeomorphic normalisation [@syn] in ANTsPy [@ants] "
         "and projected onto a skeleton; MD, AD and RD were read at the same voxels.",

@@ -21,10 +21,12 @@ from bids_app.participant.diffusion.quality import LIMITS
 from bids_app.participant.diffusion.steps import PARAMETERS
 from bids_app.participant.limits import failures
 from bids_app.runtime.cache import Paths
+from bids_app.runtime.files import file_hash
 from bids_app.study.scan import Scan
 
 log = logging.getLogger(__name__)
 
+READERS = ("acquisition", "diffusion", "fieldmaps", "gradients", "images", "sidecars")
 CORRECTED = ("dwi", "bval", "bvec", "mask")
 MAPS = [f"{name}/{kind}" for name in PARAMETERS for kind in ("warped", "skeleton")]
 
@@ -75,13 +77,14 @@ def process(plan: DiffusionPlan, scan: Scan, images: VisitImages) -> ScanRecord:
         background=layout.relative(template["template"]),
         space=plan.template.space,
         processing=plan.processing,
-        variant=wording.DISTORTION_LABELS[acquisition.distortion],
+        variant=wording.variant(acquisition, facts),
         notes=[*notes, *acquisition.notes, *facts["notes"]],
         quality=quality,
         quality_failures=failures(quality, LIMITS),
         summary=wording.summary(plan, acquisition, facts, bool(t1w)),
         figures=list_figures(layout, figures.CAPTIONS, drawn),
         methods=wording.methods(plan, acquisition, facts, bool(t1w)),
+        digest=file_hash(files["fa/skeleton"]),
         versions=plan.versions,
     )
 
@@ -111,7 +114,7 @@ def _preprocess(
 ) -> dict[str, Any]:
     roles = [*CORRECTED, "covered", "displacement", "confounds", "previews"]
     code = (".preprocessing", ".signal", ".alignment", ".tissues")
-    readers = (f"bids_app.inputs.{name}" for name in ("diffusion", "fieldmaps", "gradients"))
+    readers = (f"bids_app.inputs.{name}" for name in READERS)
     return plan.cache(scan.name, *code, *readers).run(
         "preprocessing",
         partial(preprocess, acquisition),

@@ -43,7 +43,7 @@ def test_one_wrong_table_among_several_stops_its_person_or_is_mended(real_data, 
     assert abs((merged.directions[22:] * right.directions[1:]).sum(axis=1)).min() > 0.995
 
     [record] = read_records(OutputLayout(out))
-    assert record.variant == "reversed phase encoding" and not record.quality_failures
+    assert record.variant == "reversed phase encoding, b ≈ 2500" and not record.quality_failures
     fa, template = (Volume.load(out / p).data for p in (record.measures["fa"], record.background))
     assert np.corrcoef(fa[fa > 0], template[fa > 0])[0, 1] > 0.7
 
@@ -56,7 +56,10 @@ def test_a_slab_through_mrtrix(real_data, mrtrix, tmp_path):
     out, measures = tmp_path / "out", ["--measures", "connectome"]
     assert run(real_data / "raw/bids-dwi", out, "uih", *measures, *engines) == 0
     connectome, diffusion = read_records(OutputLayout(out))
-    assert not connectome.quality_failures and diffusion.variant == "registration to the T1w image"
+    assert (
+        not connectome.quality_failures
+        and diffusion.variant == "registration to the T1w image, b ≈ 1000"
+    )
     assert 0.55 < diffusion.quality["skeleton_coverage"] < 0.8
     assert "MRtrix3" in (out / "sub-uih.html").read_text()
 

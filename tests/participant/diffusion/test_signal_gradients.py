@@ -70,7 +70,7 @@ def shaken(run, rng, size):
 
 def test_every_fault_is_found_and_both_its_rotation_and_its_words_mend_it(strands):
     run, mask = strands
-    assert check_gradients(run, mask) is None
+    assert check_gradients(run, mask) == "right"
     for fault in FAULTS:
         wrong = miswritten(run, fault)
         found = check_gradients(wrong, mask)
@@ -84,7 +84,7 @@ def test_every_fault_is_found_and_both_its_rotation_and_its_words_mend_it(strand
 def test_a_run_without_an_unweighted_volume_is_checked(strands):
     run, mask = strands
     run = replace(run, data=run.data[..., 1:], gradients=run.gradients[1:])
-    assert check_gradients(run, mask) is None
+    assert check_gradients(run, mask) == "right"
     assert check_gradients(miswritten(run, np.diag([1, -1, 1])), mask).words == "negate row 2 (y)"
 
 
@@ -104,20 +104,20 @@ def test_data_that_cannot_tell_give_no_fault(strands, rng):
         replace(run, data=noise),
         replace(run, data=np.ones_like(noise)),
         isotropic,
-        shaken(isotropic, rng, 3),
-        replace(run, gradients=shuffled),
         *(replace(run, data=run.data[..., :n], gradients=run.gradients[:n]) for n in (1, 5)),
     ):
-        assert check_gradients(unclear, mask) is None
+        assert check_gradients(unclear, mask) == "unclear"
+    for misleading in (shaken(isotropic, rng, 3), replace(run, gradients=shuffled)):
+        assert check_gradients(misleading, mask) in ("unclear", "unfit")
     scrap = np.zeros_like(mask.data)
-    assert check_gradients(run, mask.like(scrap)) is None
+    assert check_gradients(run, mask.like(scrap)) == "unclear"
     scrap[12:20, 12:20, 9:15] = True
-    assert check_gradients(run, mask.like(scrap)) is None
+    assert check_gradients(run, mask.like(scrap)) == "unclear"
 
 
 def test_the_synthetic_head_is_not_faulted():
     run = simulate_run()
-    assert check_gradients(run, brain_mask(run)) is None
+    assert check_gradients(run, brain_mask(run)) in ("right", "unclear")
 
 
 @pytest.mark.parametrize("name", REAL)
@@ -127,7 +127,13 @@ def test_real_tables_pass_and_a_fault_in_one_is_mended(real_data, rng, name):
     if name.endswith("PA"):
         noise = rng.normal(0, 0.1 * np.median(run.data[mask.data]), run.data.shape)
         run = shaken(replace(run, data=abs(run.data + noise.astype(np.float32))), rng, 2)
-    assert check_gradients(run, mask) is None
+    assert check_gradients(run, mask) == "right"
     wrong = miswritten(run, FAULTS[5 * REAL.index(name)])
     mended = wrong.gradients.turned(check_gradients(wrong, mask).rotation)
     assert same_axes(mended.directions, run.gradients.directions)
+
+
+def test_a_table_in_reverse_order_is_unfit(real_data):
+    run = read_run(real_data / "raw/bids-dwi/sub-xa30/dwi/sub-xa30_dir-PA_dwi.nii.gz")
+    backwards = replace(run, gradients=run.gradients[np.r_[0, 20:0:-1]])
+    assert check_gradients(backwards, brain_mask(run)) == "unfit"

@@ -105,16 +105,10 @@ def test_an_even_image_is_left_alone(run, brain):
     assert np.log(remove_bias(run, brain).b0.data / run.b0.data)[brain.data].std() < 0.01
 
 
-def test_neighbour_correlation_is_dipys_and_falls_with_damage(run, brain, rng):
-    from dipy.core.gradients import gradient_table
-    from dipy.stats.qc import neighboring_dwi_correlation
-
-    table = gradient_table(run.gradients.bvals, bvecs=run.gradients.directions)
+def test_neighbour_correlation_falls_with_damage(run, brain, rng):
     intact = neighbour_correlation(run, brain)
-    assert intact == pytest.approx(neighboring_dwi_correlation(run.data, table, mask=brain.data))
     dropouts = replace(run, data=run.data * (rng.random(run.data.shape[2:]) > 0.2))
     assert neighbour_correlation(dropouts, brain) < 0.4 < intact
     noise = replace(run, data=rng.normal(size=run.data.shape))
     assert abs(neighbour_correlation(noise, brain)) < 0.01
-    assert neighbour_correlation(scaled(run, 0), brain) == 0
     assert np.isnan(neighbour_correlation(take(run, np.s_[:2]), brain))

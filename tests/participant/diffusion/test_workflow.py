@@ -1,7 +1,10 @@
 """The participant level from raw diffusion runs, on simulated heads, through the command line."""
 
+import json
 import shutil
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -14,12 +17,19 @@ from bids_app.formats.images import Volume
 from bids_app.formats.layout import OutputLayout
 from bids_app.formats.matrices import read_matrix
 from bids_app.formats.record import read_records
-from bids_app.formats.series import Encoding, Series, gradient_files
+from bids_app.formats.series import Encoding, Gradients, Series, gradient_files
 from bids_app.formats.tractogram import load_index
 from bids_app.inputs.dataset import validation_errors
 from bids_app.simulate.atlases import true_fa, write_diffusion_resources
-from bids_app.simulate.diffusion import VOXEL_MM, even_gradients, fibres, simulate_run, write_run
-from bids_app.simulate.heads import write_head
+from bids_app.simulate.diffusion import (
+    VOXEL_MM,
+    even_gradients,
+    fibres,
+    field_at,
+    simulate_run,
+    write_run,
+)
+from bids_app.simulate.heads import centred_grid, write_head
 
 STORAGE = {
     "ras": np.eye(3),
@@ -141,11 +151,26 @@ def test_a_rerun_keeps_its_files_and_refuses_another_engine(heads, tmp_path, cap
 
     before = written()
     options = ["--participant-label", "las", "--atlas", f"Halves={root / 'halves.nii'}"]
-    assert run(root, *options, "--keep-tractogram") == 0
+    assert run(root, *options) == 0
     assert written() == before != {}
     assert run(root, *options, "--engine", "tracking=mrtrix") == 64
     assert "as made with --engine tracking=builtin" in caplog.text
     assert run(root, *options, "--measures", "gm") == 18
+
+
+def test_new_data_outdate_the_connectome_and_leave_no_stale_file(heads, tmp_path):
+    root, only = shutil.copytree(heads, tmp_path / "copy"), ["--participant-label", "ras"]
+    write_head(root / "bids/sub-ras/anat/sub-ras_T1w.nii.gz", seed=0, stripped=True)
+    assert run(root, *only, "--measures", "fa") == 0
+    assert "processed anew" in record(root, "sub-ras", "connectome").error
+    assert "processed anew" in (root / "out/sub-ras.html").read_text()
+    assert run(root, *only) == 0
+    assert "the T1w image" in record(root, "sub-ras", "connectome").variant
+    names = [path.name for path in root.glob("out/sub-ras/dwi/*")]
+    assert [name for name in names if name.endswith((".gz", ".trx")) and "space-" not in name] == []
+
+    argv = [root / "bids", root / "out", "participant", *only, "--measures", "fa"]
+    assert main(list(map(str, [*argv, "--skip-bids-validation"]))) == 64
 
 
 def test_faults_of_tables_and_sidecars_are_found_before_any_work(tmp_path, caplog):
@@ -181,7 +206,7 @@ def test_a_t1w_elsewhere_in_the_scanner_takes_the_fibres_with_it(tmp_path):
     assert run(tmp_path, "--measures", "fa") == 0
     assert np.percentile(degrees_from_truth(tmp_path, "sub-01"), 90) < 10
     done = record(tmp_path, "sub-01")
-    assert done.variant == "registration to the T1w image" and "trace" in done.notes[0]
+    assert done.variant.startswith("registration to the T1w") and "trace" in " ".join(done.notes)
     assert len(Series.load(derivative(tmp_path, "sub-01", "preproc_dwi.nii.gz")).gradients) == 31
     assert validation_errors(tmp_path / "out") == {}
 
@@ -193,3 +218,60 @@ def test_a_broken_t1w_costs_only_its_own_measures(tmp_path):
     assert run(tmp_path, "--measures", "gm", "fa") == 65
     done = record(tmp_path, "sub-01")
     assert done.measures and "T1w image is not used" in done.notes[0]
+
+
+def test_two_visits_with_two_shells_and_a_siemens_field_map(tmp_path):
+    """Only the first visit has the field map, in a series with wrapped phase on another grid."""
+    table = Gradients.join([even_gradients(20), even_gradients(24, 2500, n_unweighted=2)])
+    head = simulate_run(gradients=table, encoding=Encoding(1, -1, 0.05), field_hz=45)
+    for session in ("ses-a", "ses-b"):
+        write_run(tmp_path / f"bids/sub-01/{session}/dwi/sub-01_{session}_dwi.nii.gz", head)
+    magnitude = simulate_run(
+        gradients=even_gradients(0), shape=(42, 48, 38), affine=centred_grid((42, 48, 38), 4)
+    ).b0
+    points = apply_affine(magnitude.affine, np.moveaxis(np.indices(magnitude.data.shape), 0, -1))
+    turns = field_at(np.moveaxis(points, -1, 0), 45) * 0.018
+    turns = np.where(magnitude.data > 200, turns, np.random.default_rng(0).random(turns.shape))
+    (fmap := tmp_path / "bids/sub-01/ses-a/fmap").mkdir()
+    magnitude.save(fmap / "sub-01_ses-a_magnitude1.nii.gz")
+    magnitude.like((turns + 0.5) % 1 * 4095).save(fmap / "sub-01_ses-a_phasediff.nii.gz")
+    fields = {
+        "EchoTime1": 0.005,
+        "EchoTime2": 0.023,
+        "IntendedFor": "ses-a/dwi/sub-01_ses-a_dwi.nii.gz",
+    }
+    (fmap / "sub-01_ses-a_phasediff.json").write_text(json.dumps(fields))
+    assert run(tmp_path) == 0
+
+    variants = [
+        r.variant for r in read_records(OutputLayout(tmp_path / "out")) if r.workflow == "diffusion"
+    ]
+    assert variants == ["field map, b ≈ 1000/2500", "no susceptibility correction, b ≈ 1000/2500"]
+    truth = true_fa(seed=0)
+    corrected, distorted = (
+        abs(Volume.load(path).onto(truth).data - truth.data)[:, 42:][truth.data[:, 42:] > 0].mean()
+        for path in sorted(
+            tmp_path.glob("out/sub-01/*/dwi/*[ab]_model-tensor_param-fa_dwimap.nii.gz")
+        )
+    )
+    assert corrected < 0.7 * distorted
+    assert "left out shells above b = 1000" in (tmp_path / "out/sub-01.html").read_text()
+    assert validation_errors(tmp_path / "out") == {}
+
+
+def test_fsl_is_looked_for_at_start_up_and_named_in_what_it_makes(tmp_path, monkeypatch, caplog):
+    write_run(dwi(tmp_path, "sub-01"), simulate_run(encoding=Encoding(1, -1, 0.05)))
+    options = ["--measures", "fa", "--engine", "eddy=fsl"]
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert run(tmp_path, *options) == 64 and "topup is not on the PATH" in caplog.text
+
+    stand_in = Path(__file__).with_name("fsl_stand_in.py")
+    for name in ("topup", "eddy"):
+        call = f'exec "{sys.executable}" "{stand_in}" {name} "$@"'
+        (tmp_path / name).write_text(f'#!/bin/sh\n[ "$1" = --help ] && exit 1\n{call}\n')
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("STAND_IN", str(tmp_path))
+    assert run(tmp_path, *options) == 0
+    assert "with FSL&#39;s eddy" in (tmp_path / "out/sub-01.html").read_text()
+    sidecar = json.loads(derivative(tmp_path, "sub-01", "preproc_dwi.json").read_text())
+    assert sidecar["Engines"] == {"denoise": "builtin", "eddy": "fsl"}

@@ -6,6 +6,7 @@ every tensor alike, so one fit serves all 24 candidates: only the step to the ne
 
 from dataclasses import dataclass
 from itertools import permutations, product
+from typing import Literal
 
 import numpy as np
 from scipy import ndimage
@@ -24,7 +25,10 @@ MOST_VOXELS = 8000
 BLOCK_MM = 16.0
 FEWEST_BLOCKS = 20
 LEAST_Z = 3.5
+UNFIT_Z, UNFIT_SHARE = 5.0, 0.85
 TISSUE_DIFFUSIVITY = 8e-4
+
+Verdict = Literal["right", "unclear", "unfit"]
 
 
 @dataclass(frozen=True)
@@ -39,25 +43,32 @@ class TableFault:
     """The lead of the mended table over its closest rival, in standard errors."""
 
 
-def check_gradients(run: Run, mask: Volume) -> TableFault | None:
-    """The edit that clearly fits best. None if the table is right or the data cannot tell."""
+def check_gradients(run: Run, mask: Volume) -> TableFault | Verdict:
+    """The edit that clearly fits best, or why there is none.
+
+    A table is ``unfit`` if edits beat it clearly but none beats the others, as when its columns are
+    out of order.
+    """
     series = _with_baseline(run)
     inner = erode(mask, RIM_MM)
     if tensor_obstacle(series.gradients) or not inner.data.any():
-        return None
+        return "unclear"
     rotations = [run.table_axes @ _matrix(*edit) @ run.table_axes.T for edit in EDITS]
     tensors = fit_tensor(series, inner)
     if not tensors.fa.data.any():
-        return None
+        return "unclear"
     scores = _block_coherence(_trusted_fa(series, tensors), tensors.direction.data, rotations)
     if scores.shape[1] < FEWEST_BLOCKS:
-        return None
+        return "unclear"
     totals = scores.sum(axis=1)
     best = totals.argmax()
     # Motion or a shuffled table can put several edits well above the given one, but none alone.
     z = min(_z(scores[best] - other) for other in np.delete(scores, best, axis=0))
-    if best == 0 or z < LEAST_Z:
-        return None
+    if z < LEAST_Z:
+        beaten = _z(scores[best] - scores[0]) >= UNFIT_Z and totals[0] < UNFIT_SHARE * totals[best]
+        return "unfit" if beaten else "unclear"
+    if best == 0:
+        return "right"
     return TableFault(
         rotations[best], _words(*EDITS[best]), float(totals[0]), float(totals[best]), z
     )

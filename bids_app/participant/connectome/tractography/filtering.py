@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
-from bids_app.participant.diffusion.tractography.fixels import LENGTH_BITS, LENGTH_MASK, Fixels
+from bids_app.participant.connectome.tractography.fixels import LENGTH_BITS, LENGTH_MASK, Fixels
 from bids_app.runtime.parallel import parallel_map
 
 # Of those that are left, the share that one round considers for removal.

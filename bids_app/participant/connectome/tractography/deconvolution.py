@@ -7,7 +7,7 @@ from scipy.linalg import block_diag
 
 from bids_app.errors import DataError
 from bids_app.formats.series import Gradients
-from bids_app.participant.diffusion.tractography.sphere import axes, degrees, harmonics
+from bids_app.participant.connectome.tractography.sphere import axes, degrees, harmonics
 from bids_app.runtime.parallel import parallel_map
 
 MIN_DIRECTIONS = 12

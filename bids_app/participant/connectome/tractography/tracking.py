@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from bids_app.participant.diffusion.tractography.compartments import (
+from bids_app.participant.connectome.tractography.compartments import (
     CORTEX,
     DEEP_GREY,
     OUTSIDE,
     WHITE,
     Compartments,
 )
-from bids_app.participant.diffusion.tractography.orientations import Orientations
-from bids_app.participant.diffusion.tractography.rules import (
+from bids_app.participant.connectome.tractography.orientations import Orientations
+from bids_app.participant.connectome.tractography.rules import (
     MAX_LENGTH_MM,
     MIN_LENGTH_MM,
     STEP_MM,
     too_few_accepted,
 )
-from bids_app.participant.diffusion.tractography.sphere import N_AXES
-from bids_app.participant.diffusion.tractography.stepping import (
+from bids_app.participant.connectome.tractography.sphere import N_AXES
+from bids_app.participant.connectome.tractography.stepping import (
     Cones,
     cones,
     draw,
@@ -33,7 +33,7 @@ from bids_app.participant.diffusion.tractography.stepping import (
     next_heading,
     surroundings,
 )
-from bids_app.participant.diffusion.tractography.streamlines import Streamlines
+from bids_app.participant.connectome.tractography.streamlines import Streamlines
 
 # The last step at each end may be half as long, and reaches a little into grey matter.
 MIN_STEPS = round(MIN_LENGTH_MM / STEP_MM) + 1

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from bids_app.participant.diffusion.tractography.orientations import LEVELS_PER_UNIT, Orientations
-from bids_app.participant.diffusion.tractography.rules import MAX_TURN_DEGREES, MIN_AMPLITUDE
-from bids_app.participant.diffusion.tractography.sphere import N_AXES, axes
+from bids_app.participant.connectome.tractography.orientations import LEVELS_PER_UNIT, Orientations
+from bids_app.participant.connectome.tractography.rules import MAX_TURN_DEGREES, MIN_AMPLITUDE
+from bids_app.participant.connectome.tractography.sphere import N_AXES, axes
 
 CUTOFF = np.float32(MIN_AMPLITUDE * LEVELS_PER_UNIT)
 MAX_DRAWS = 150

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from bids_app.participant.diffusion.tractography.orientations import (
+from bids_app.participant.connectome.tractography.orientations import (
     BLOCK_VOXELS,
     LEVELS_PER_UNIT,
     Orientations,
 )
-from bids_app.participant.diffusion.tractography.sphere import N_AXES, axes, peaks
-from bids_app.participant.diffusion.tractography.stepping import coordinate
-from bids_app.participant.diffusion.tractography.streamlines import Streamlines, offsets_of
+from bids_app.participant.connectome.tractography.sphere import N_AXES, axes, peaks
+from bids_app.participant.connectome.tractography.stepping import coordinate
+from bids_app.participant.connectome.tractography.streamlines import Streamlines, offsets_of
 
 MIN_PEAK = 0.1
 MIN_WHITE = 0.01

@@ -6,10 +6,10 @@ import numpy as np
 
 from bids_app.formats.images import Volume
 from bids_app.formats.series import Series
-from bids_app.participant.diffusion.tractography.compartments import CORTEX, WHITE, Compartments
-from bids_app.participant.diffusion.tractography.deconvolution import deconvolve
-from bids_app.participant.diffusion.tractography.response import estimate_responses
-from bids_app.participant.diffusion.tractography.sphere import N_AXES, axes, harmonics
+from bids_app.participant.connectome.tractography.compartments import CORTEX, WHITE, Compartments
+from bids_app.participant.connectome.tractography.deconvolution import deconvolve
+from bids_app.participant.connectome.tractography.response import estimate_responses
+from bids_app.participant.connectome.tractography.sphere import N_AXES, axes, harmonics
 
 # Amplitudes are held as bytes, so that the table of a whole brain stays near the processor.
 LEVELS_PER_UNIT = 100

@@ -7,17 +7,17 @@ import numpy as np
 
 from bids_app.formats.images import Volume
 from bids_app.formats.series import Series
-from bids_app.participant.diffusion.tractography import rules
-from bids_app.participant.diffusion.tractography.compartments import WHITE, Compartments
-from bids_app.participant.diffusion.tractography.filtering import select
-from bids_app.participant.diffusion.tractography.fixels import Fixels, find_fixels, list_visits
-from bids_app.participant.diffusion.tractography.orientations import fit_harmonics, tabulate
-from bids_app.participant.diffusion.tractography.streamlines import (
+from bids_app.participant.connectome.tractography import rules
+from bids_app.participant.connectome.tractography.compartments import WHITE, Compartments
+from bids_app.participant.connectome.tractography.filtering import select
+from bids_app.participant.connectome.tractography.fixels import Fixels, find_fixels, list_visits
+from bids_app.participant.connectome.tractography.orientations import fit_harmonics, tabulate
+from bids_app.participant.connectome.tractography.streamlines import (
     Streamlines,
     Tractogram,
     offsets_of,
 )
-from bids_app.participant.diffusion.tractography.tracking import Tracker
+from bids_app.participant.connectome.tractography.tracking import Tracker
 from bids_app.runtime.parallel import parallel_map
 
 ATTEMPTS_PER_TASK = 4000

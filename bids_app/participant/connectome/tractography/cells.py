@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from bids_app.participant.diffusion.tractography.streamlines import Streamlines
+from bids_app.participant.connectome.tractography.streamlines import Streamlines
 
 
 class SkeletonCells:

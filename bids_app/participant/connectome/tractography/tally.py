@@ -3,9 +3,9 @@
 import numpy as np
 
 from bids_app.formats.images import Volume
-from bids_app.participant.diffusion.tractography.cells import SkeletonCells
-from bids_app.participant.diffusion.tractography.nodes import NodeFinder
-from bids_app.participant.diffusion.tractography.streamlines import Streamlines
+from bids_app.participant.connectome.tractography.cells import SkeletonCells
+from bids_app.participant.connectome.tractography.nodes import NodeFinder
+from bids_app.participant.connectome.tractography.streamlines import Streamlines
 from bids_app.study.tractogram import TractogramIndex, count_edges
 
 SAMPLE_SIZE = 5000

@@ -11,12 +11,12 @@ from bids_app.errors import DataError, UsageError
 from bids_app.formats.images import Volume
 from bids_app.formats.series import Series
 from bids_app.formats.tractogram import writing_trx
+from bids_app.participant.connectome.tractography.builtin import run_builtin
+from bids_app.participant.connectome.tractography.compartments import Compartments
+from bids_app.participant.connectome.tractography.deconvolution import choose_lmax, count_directions
+from bids_app.participant.connectome.tractography.mrtrix import run_mrtrix
+from bids_app.participant.connectome.tractography.tally import Tally
 from bids_app.participant.diffusion.tissues import Tissues
-from bids_app.participant.diffusion.tractography.builtin import run_builtin
-from bids_app.participant.diffusion.tractography.compartments import Compartments
-from bids_app.participant.diffusion.tractography.deconvolution import choose_lmax, count_directions
-from bids_app.participant.diffusion.tractography.mrtrix import run_mrtrix
-from bids_app.participant.diffusion.tractography.tally import Tally
 from bids_app.study.tractogram import TractogramIndex
 
 

@@ -8,16 +8,15 @@ from scipy.spatial.transform import Rotation
 
 from bids_app.errors import DataError
 from bids_app.formats.images import Volume
-from bids_app.participant.diffusion.signal.tensor import fit_tensor
-from bids_app.participant.diffusion.tissues import Tissues
-from bids_app.participant.diffusion.tractography import (
-    CEREBELLUM,
-    NUCLEI,
+from bids_app.inputs.atlases import CEREBELLUM, NUCLEI
+from bids_app.participant.connectome.tractography import (
     connect,
     place_nodes,
     tissues_from_diffusion,
 )
-from bids_app.participant.diffusion.tractography.nodes import NodeFinder
+from bids_app.participant.connectome.tractography.nodes import NodeFinder
+from bids_app.participant.diffusion.signal.tensor import fit_tensor
+from bids_app.participant.diffusion.tissues import Tissues
 from bids_app.runtime.commands import run_command
 from bids_app.simulate import heads
 from bids_app.simulate.diffusion import simulate_run

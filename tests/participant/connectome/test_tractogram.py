@@ -9,9 +9,9 @@ from bids_app.errors import DataError
 from bids_app.formats import tractogram
 from bids_app.formats.images import Volume
 from bids_app.formats.tractogram import load_index, save_index
-from bids_app.participant.diffusion.tractography.nodes import NodeFinder
-from bids_app.participant.diffusion.tractography.streamlines import Streamlines
-from bids_app.participant.diffusion.tractography.tally import Tally
+from bids_app.participant.connectome.tractography.nodes import NodeFinder
+from bids_app.participant.connectome.tractography.streamlines import Streamlines
+from bids_app.participant.connectome.tractography.tally import Tally
 from bids_app.study.tractogram import TractogramIndex
 
 N_NODES = {"coarse": 3, "fine": 7}

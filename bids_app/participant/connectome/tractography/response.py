@@ -4,12 +4,12 @@ import numpy as np
 from scipy.special import eval_legendre
 
 from bids_app.formats.series import Gradients
-from bids_app.participant.diffusion.tractography.deconvolution import (
+from bids_app.participant.connectome.tractography.deconvolution import (
     Responses,
     deconvolve,
     shell_rows,
 )
-from bids_app.participant.diffusion.tractography.sphere import axes, harmonics, neighbours, peaks
+from bids_app.participant.connectome.tractography.sphere import axes, harmonics, neighbours, peaks
 
 MAX_CANDIDATES = 6000
 SINGLE_FIBRE_SHARE = 0.04

@@ -10,12 +10,12 @@ from scipy.spatial.transform import Rotation
 from bids_app.errors import DataError
 from bids_app.formats.images import Volume
 from bids_app.formats.series import Gradients
-from bids_app.participant.diffusion.tractography import choose_lmax
-from bids_app.participant.diffusion.tractography.deconvolution import deconvolve
-from bids_app.participant.diffusion.tractography.fixels import find_fixels
-from bids_app.participant.diffusion.tractography.orientations import tabulate
-from bids_app.participant.diffusion.tractography.response import estimate_responses
-from bids_app.participant.diffusion.tractography.sphere import axes, harmonics
+from bids_app.participant.connectome.tractography import choose_lmax
+from bids_app.participant.connectome.tractography.deconvolution import deconvolve
+from bids_app.participant.connectome.tractography.fixels import find_fixels
+from bids_app.participant.connectome.tractography.orientations import tabulate
+from bids_app.participant.connectome.tractography.response import estimate_responses
+from bids_app.participant.connectome.tractography.sphere import axes, harmonics
 from bids_app.runtime.commands import run_command
 from bids_app.simulate.diffusion import even_gradients
 

@@ -8,11 +8,11 @@ from nibabel.affines import apply_affine
 
 from bids_app.errors import DataError
 from bids_app.formats.images import Volume
+from bids_app.inputs.atlases import BRAINSTEM, NUCLEI
 from bids_app.participant.anatomy.morphology import erode
 from bids_app.participant.diffusion.tissues import Tissues
 
 # The values of the atlas of deep structures.
-NUCLEI, BRAINSTEM, CEREBELLUM = 1, 2, 3
 # In MRtrix3's order. Its fifth tissue, lesions, is left empty.
 CORTEX, DEEP_GREY, WHITE, FLUID, OUTSIDE = range(5)
 

@@ -3,7 +3,6 @@
 from functools import cache
 
 import numpy as np
-from scipy.special import sph_harm_y
 
 N_AXES = 256
 NEIGHBOUR_DEGREES = 14.0
@@ -42,11 +41,10 @@ def degrees(lmax: int) -> np.ndarray:
 
 def harmonics(directions: np.ndarray, lmax: int) -> np.ndarray:
     """(directions, coefficients): the orthonormal basis of even degrees that MRtrix3 uses."""
-    degree = degrees(lmax)
-    order = np.arange(len(degree)) - degree * (degree + 1) // 2
-    x, y, z = directions.T[:, :, None]
-    values = sph_harm_y(degree, abs(order), np.arccos(z.clip(-1, 1)), np.arctan2(y, x))
-    return np.where(order < 0, values.imag, values.real) * np.where(order, np.sqrt(2), 1)
+    from dipy.reconst.shm import real_sh_tournier  # slow to import
+
+    x, y, z = directions.T
+    return real_sh_tournier(lmax, np.arccos(z.clip(-1, 1)), np.arctan2(y, x), legacy=False)[0]
 
 
 def peaks(amplitudes: np.ndarray) -> np.ndarray:

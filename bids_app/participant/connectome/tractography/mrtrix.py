@@ -11,9 +11,9 @@ from nibabel.streamlines import TckFile
 
 from bids_app.formats.images import Volume
 from bids_app.formats.series import Series
-from bids_app.participant.diffusion.tractography import rules
-from bids_app.participant.diffusion.tractography.compartments import Compartments
-from bids_app.participant.diffusion.tractography.streamlines import (
+from bids_app.participant.connectome.tractography import rules
+from bids_app.participant.connectome.tractography.compartments import Compartments
+from bids_app.participant.connectome.tractography.streamlines import (
     BATCH_SIZE,
     Streamlines,
     Tractogram,

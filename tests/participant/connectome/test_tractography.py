@@ -10,15 +10,14 @@ from scipy.spatial.transform import Rotation
 from bids_app.errors import DataError, UsageError
 from bids_app.formats.images import Volume
 from bids_app.formats.series import Series
-from bids_app.participant.diffusion.tissues import Tissues
-from bids_app.participant.diffusion.tractography import (
-    BRAINSTEM,
-    NUCLEI,
+from bids_app.inputs.atlases import BRAINSTEM, NUCLEI
+from bids_app.participant.connectome.tractography import (
     builtin,
     check_mrtrix,
     connect,
 )
-from bids_app.participant.diffusion.tractography.mrtrix import Workspace
+from bids_app.participant.connectome.tractography.mrtrix import Workspace
+from bids_app.participant.diffusion.tissues import Tissues
 from bids_app.runtime.parallel import local_workers
 from bids_app.simulate.diffusion import even_gradients
 
