@@ -81,6 +81,13 @@ def test_prediction_follows_direction_but_not_noise(rng):
     assert of_noise.std() < 1.2 * noise.std() / np.sqrt(29)
 
 
+def test_what_repeats_of_a_direction_share_is_not_taken_for_noise(rng):
+    directions = np.tile(even_gradients(40, n_unweighted=0).directions, (2, 1))
+    values = np.tile(rng.normal(size=(40, 2000)), (2, 1)) + rng.normal(0, 0.1, (80, 2000))
+    others = from_others(fit_precision(values, directions, np.zeros(80)))
+    assert (others @ values - values).std() < 0.2
+
+
 @given(SEEDS)
 def test_filling_minimises_the_misfit_and_changes_nothing_else(seed):
     rng = np.random.default_rng(seed)

@@ -18,7 +18,7 @@ from bids_app.participant.diffusion.alignment.frames import (
 )
 from bids_app.participant.diffusion.alignment.head import Head
 from bids_app.participant.diffusion.alignment.prediction import fit_precision, from_others
-from bids_app.participant.diffusion.alignment.rigid import Contrast
+from bids_app.participant.diffusion.alignment.rigid import Contrast, adapt_boost
 from bids_app.participant.diffusion.alignment.shell import Shell, even_out
 from bids_app.runtime.parallel import parallel_map
 
@@ -31,8 +31,7 @@ INDEPENDENT_POINTS = 2000
 PROPORTIONAL_MM = np.repeat([1.0, 0.2], [N_LINEAR, N_EDDY - N_LINEAR])
 IRREGULAR_MM = np.repeat([0.1, 0.03], [N_LINEAR, N_EDDY - N_LINEAR])
 STEP_MM = 3.0
-# Noise in the slopes makes every step too short.
-BOOST = 1.5
+MOST_BOOST = 1.5
 
 
 def align_shell(shell: Shell, head: Head, b0: Volume) -> Shell:
@@ -43,9 +42,12 @@ def align_shell(shell: Shell, head: Head, b0: Volume) -> Shell:
             shell = find_dropouts(shell, head)
         points = head.points(n_points)
         blurred = _blur(shell, fwhm_mm)
+        boost, previous = 1.0, None
         for _ in range(n_steps if len(shell.frames) > 1 else 0):
-            blurred, step_mm = _improve(blurred, points, coarse=level == 0)
-            if step_mm < SETTLED_MM:
+            steps = _solve(blurred, points, coarse=level == 0)
+            boost = adapt_boost(boost, steps, previous, MOST_BOOST if level else 1)
+            blurred, previous = _advance(blurred, boost * steps, points.centre), steps
+            if abs(steps).max() < SETTLED_MM:
                 break
         blurred = blurred.moved(fixed.fit(blurred.frames, points, fwhm_mm, iterations=8))
         pairs = zip(blurred.frames, shell.frames, strict=True)
@@ -58,7 +60,7 @@ def _blur(shell: Shell, fwhm_mm: float) -> Shell:
     return replace(shell, frames=frames)
 
 
-def _improve(shell: Shell, points: Points, *, coarse: bool) -> tuple[Shell, float]:
+def _solve(shell: Shell, points: Points, *, coarse: bool) -> np.ndarray:
     """One Gauss-Newton step of all volumes at once.
 
     Moved one at a time, each would follow its neighbours on the sphere, and errors that they
@@ -83,14 +85,15 @@ def _improve(shell: Shell, points: Points, *, coarse: bool) -> tuple[Shell, floa
     system = hessian.reshape(gradient.size, -1)
     system[np.diag_indices(gradient.size)] += STEP_MM**-2
     steps = -linalg.lu_solve(linalg.lu_factor(system, overwrite_a=True), gradient.ravel())
-    steps = np.pad(steps.reshape(gradient.shape), [(0, 0), (0, N_RIGID + N_EDDY - n_terms)])
+    return np.pad(steps.reshape(gradient.shape), [(0, 0), (0, N_RIGID + N_EDDY - n_terms)])
 
-    steps *= 1 if coarse else BOOST
+
+def _advance(shell: Shell, steps: np.ndarray, centre: np.ndarray) -> Shell:
     frames = [
-        replace(frame.moved(rigid_matrix(step, points.centre)), eddy=frame.eddy + step[N_RIGID:])
+        replace(frame.moved(rigid_matrix(step, centre)), eddy=frame.eddy + step[N_RIGID:])
         for frame, step in zip(shell.frames, steps, strict=True)
     ]
-    return replace(shell, frames=frames), float(abs(steps).max())
+    return replace(shell, frames=frames)
 
 
 def _normal_equations(

@@ -4,6 +4,8 @@ import numpy as np
 from scipy.special import eval_legendre
 
 ORDERS = (2, 4, 6)
+# This power of the cosine is what repeats of a direction share beyond those orders.
+NARROW = 200
 ROUNDS = 40
 
 
@@ -14,9 +16,9 @@ def fit_precision(values: np.ndarray, directions: np.ndarray, runs: np.ndarray) 
     and of each order of spherical harmonics maximise the restricted likelihood.
     """
     cosines = np.clip(directions @ directions.T, -1, 1)
+    angular = [*(eval_legendre(order, cosines) for order in ORDERS), cosines**NARROW]
     kernels = np.array(
-        [np.eye(len(runs)), runs[:, None] == runs]
-        + [eval_legendre(order, cosines) for order in ORDERS if directions.any()]
+        [np.eye(len(runs)), runs[:, None] == runs, *angular * bool(directions.any())]
     )
     centred = values.astype(float) - values.mean(axis=0)
     covariance = centred @ centred.T / values.shape[1]

@@ -66,6 +66,17 @@ def robust_weights(residuals: np.ndarray, trust: np.ndarray) -> np.ndarray:
     return trust / (1 + residuals**2 / (4 * variance or 1))
 
 
+def adapt_boost(boost: float, step: np.ndarray, previous: np.ndarray | None, most: float) -> float:
+    """The factor for a Gauss-Newton step, from how much of the one before is still to go.
+
+    Detail that only one image has makes steps too short, and smooth predictions too long.
+    """
+    if previous is None or not previous.any():
+        return boost
+    remaining = np.vdot(step, previous) / np.vdot(previous, previous)
+    return float(np.clip(boost / max(1 - remaining, 0.25), 0.25, most))
+
+
 def fit_rigid(
     frames: Sequence[Frame],
     points: Points,
@@ -77,10 +88,7 @@ def fit_rigid(
     matrix, boost, previous = np.eye(4), 1.0, None
     for _ in range(iterations):
         step = _step([frame.moved(matrix) for frame in frames], points, features, shading)
-        # Detail that only one image has makes steps too short. Two in a row show by how much.
-        if previous is not None:
-            remaining = step @ previous / (previous @ previous)
-            boost = float(np.clip(boost / max(1 - remaining, 0.25), 0.5, 4))
+        boost = adapt_boost(boost, step, previous, most=4)
         length = boost * float(np.linalg.norm(step))
         shortened = boost * LONGEST_STEP_MM / max(length, LONGEST_STEP_MM)
         matrix, previous = matrix @ rigid_matrix(shortened * step, points.centre), step
