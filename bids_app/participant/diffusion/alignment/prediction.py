@@ -29,8 +29,8 @@ def fit_precision(values: np.ndarray, directions: np.ndarray, runs: np.ndarray) 
         found = np.tensordot(kernels, precision @ covariance @ precision)
         expected = np.tensordot(kernels, precision)
         variances *= np.clip(found / np.maximum(expected, 1e-9 / total), 0.1, 10)
-        # Denoised or simulated volumes may predict each other almost exactly.
-        variances[0] = max(variances[0], 0.02 * total)
+        # Denoised repeats predict each other almost exactly, and would drown out all else.
+        variances[0] = max(variances[0], 0.1 * total)
     return _free_of_mean(np.tensordot(variances, kernels, 1))
 
 
