@@ -25,12 +25,14 @@ from dipy.segment.mask import median_otsu
 from timing import command, cpu_seconds, real_data
 
 from bids_app.formats.images import Volume
-from bids_app.formats.series import Gradients
+from bids_app.formats.series import Encoding, Gradients
 from bids_app.inputs.diffusion import read_run
 from bids_app.participant.anatomy.registration import to_ants
 from bids_app.runtime.resources import locate
+from bids_app.simulate.diffusion import even_gradients, simulate_run, write_run
+from bids_app.simulate.heads import centred_grid
 
-PEOPLE = ("philips32", "uih", "xa30")
+PEOPLE = ("philips32", "uih", "xa30", "large")
 
 
 def ours(bids, out, person):
@@ -78,12 +80,33 @@ def peer(folder, t1w_mask):
     return seconds
 
 
+def write_large(bids):
+    """A simulated head at the size of UK Biobank's protocol, with reversed unweighted volumes."""
+    shape = (104, 104, 72)
+    shells = [even_gradients(50, 1000, n_unweighted=3), even_gradients(50, 2000, n_unweighted=2)]
+    tables = {"AP": (-1, Gradients.join(shells)), "PA": (1, even_gradients(0, n_unweighted=3))}
+    for label, (polarity, table) in tables.items():
+        run = simulate_run(
+            gradients=table,
+            shape=shape,
+            affine=centred_grid(shape, 2.0),
+            encoding=Encoding(1, polarity, 0.05),
+            field_hz=60,
+        )
+        write_run(bids / f"sub-large/dwi/sub-large_dir-{label}_dwi.nii.gz", run)
+    (bids / "dataset_description.json").write_text('{"Name": "large", "BIDSVersion": "1.11.1"}')
+
+
 def main(people):
     bids = real_data() / "raw/bids-dwi"
     print("| Person | CPU s | Again | Peak GB | DIPY and ANTsPy | Ratio | Their steps |")
     for person in people:
         with TemporaryDirectory() as folder:
-            out = Path(folder)
+            out = Path(folder, "out")
+            if person == "large":
+                write_large(Path(folder, "bids"))
+                print("| large | {:.0f} | | {:.1f} |".format(*ours(Path(folder, "bids"), out, person)))
+                continue
             (seconds, peak_gb), (again, _) = ours(bids, out, person), ours(bids, out, person)
             mask = next(out.glob("sub-*/anat/*desc-brain_mask.nii.gz"), None)
             theirs = peer(bids / f"sub-{person}", mask and Volume.load(mask))

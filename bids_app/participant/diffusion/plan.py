@@ -83,4 +83,4 @@ def prepare(anatomy: AnatomyPlan, settings: Settings) -> DiffusionPlan:
 def memory_gb(acquisition: Acquisition) -> float:
     """The peak for one visit: a few copies of its series, or else the template's grid."""
     values = sum(run.n_voxels * len(run.gradients) for run in acquisition.runs)
-    return 0.7 + max(0.6, 22 * values / 1e9)
+    return 0.7 + max(0.6, 14 * values / 1e9)

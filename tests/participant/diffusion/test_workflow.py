@@ -251,7 +251,7 @@ def test_two_visits_with_two_shells_and_a_siemens_field_map(tmp_path):
     corrected, distorted = (
         abs(Volume.load(path).onto(truth).data - truth.data)[:, 42:][truth.data[:, 42:] > 0].mean()
         for path in sorted(
-            tmp_path.glob("out/sub-01/*/dwi/*[ab]_model-tensor_param-fa_dwimap.nii.gz")
+            tmp_path.glob("out/sub-01/*/dwi/*ses-?_model-tensor_param-fa_dwimap.nii.gz")
         )
     )
     assert corrected < 0.7 * distorted

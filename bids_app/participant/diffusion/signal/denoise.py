@@ -9,6 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from bids_app.runtime.parallel import parallel_map
 
 SMALLEST_SIDE = 5
+# A patch costs the cube of this number, and above it gains little from another that overlaps it.
+MANY_VOLUMES = 64
 
 
 def denoise(data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -20,7 +22,7 @@ def denoise(data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     side = SMALLEST_SIDE
     while side**3 < data.shape[3]:
         side += 2
-    sides, stride = np.minimum(side, data.shape[:3]), side // 2
+    sides, stride = np.minimum(side, data.shape[:3]), side // 2 + (data.shape[3] > MANY_VOLUMES)
     starts = [
         np.unique([*range(0, last, stride), last]) for last in np.subtract(data.shape[:3], sides)
     ]
