@@ -20,6 +20,9 @@ CONFOUNDS = {
     **{f"rot_{axis}": {"Units": "rad"} for axis in "xyz"},
     "framewise_displacement": {"Description": "On a sphere of 50 mm", "Units": "mm"},
     "outlier_slices": {"Description": "Slices that had lost signal and were replaced"},
+    "eddy_shift": {"Description": "Along phase encoding; not head movement", "Units": "mm"},
+    "bval": {"Units": "s/mm^2"},
+    "run": {"Description": "The image that the volume came from"},
 }
 
 
