@@ -105,7 +105,9 @@ def main(people):
             out = Path(folder, "out")
             if person == "large":
                 write_large(Path(folder, "bids"))
-                print("| large | {:.0f} | | {:.1f} |".format(*ours(Path(folder, "bids"), out, person)))
+                print(
+                    "| large | {:.0f} | | {:.1f} |".format(*ours(Path(folder, "bids"), out, person))
+                )
                 continue
             (seconds, peak_gb), (again, _) = ours(bids, out, person), ours(bids, out, person)
             mask = next(out.glob("sub-*/anat/*desc-brain_mask.nii.gz"), None)

@@ -12,6 +12,9 @@ from scipy.linalg import polar
 from bids_app.formats.images import Volume, sidecar
 
 B0_THRESHOLD = 100.0
+TENSOR_B = (500, 1600)
+# Where only the displacement matters, any one readout time gives the same.
+NOMINAL_READOUT_S = 0.05
 # Scanners report one shell's b-values a few per cent apart.
 SHELL_GAP = 80.0
 

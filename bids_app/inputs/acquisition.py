@@ -7,15 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from bids_app.errors import DataError
-from bids_app.formats.series import Gradients
+from bids_app.formats.series import NOMINAL_READOUT_S, TENSOR_B, Gradients
 from bids_app.inputs.diffusion import RunFile, inspect_run
 from bids_app.inputs.fieldmaps import FieldMapFiles, inspect_fieldmap, linked
 from bids_app.inputs.sidecars import entities, inherited
 
-# Opposite runs of one protocol give the same displacement whatever their readout time is.
-NOMINAL_READOUT_S = 0.05
 ECHO_TIME_TOLERANCE = 0.1
-TENSOR_B = 1500
 
 
 @dataclass(frozen=True)
@@ -53,6 +50,7 @@ def read_acquisition(
     """From headers and sidecars alone, so that a fault shows before any work starts."""
     runs, spare = _order([inspect_run(path, b0_threshold) for path in dwi], b0_threshold)
     runs, notes = _of_one_contrast(runs)
+    notes += _unmatched(runs)
     belonging = list(dict.fromkeys(path for run in runs for path in linked(fmaps, run.path)))
     spare += [inspect_run(p, b0_threshold) for p in belonging if entities(p)["suffix"] == "epi"]
     notes += [run.doubt for run in runs + spare if run.doubt]
@@ -107,7 +105,7 @@ def _order(files: list[RunFile], b0_threshold: float) -> tuple[list[RunFile], li
 
 def _precedence(run: RunFile) -> tuple:
     """The leading run sets the grid and the echo time, so it should be the best for a tensor."""
-    strong = run.gradients.bvals[run.directed].min() > TENSOR_B
+    strong = run.gradients.bvals[run.directed].min() > TENSOR_B[1]
     return run.gradients.weighted.all(), run.directed.all(), strong, -run.directed.sum()
 
 
@@ -131,6 +129,17 @@ def _of_one_contrast(runs: list[RunFile]) -> tuple[list[RunFile], list[str]]:
         if abs(run.voxel_mm3 / runs[0].voxel_mm3 - 1) > 0.05:
             notes.append(f"{run.path.name} is resampled to the voxels of {runs[0].path.name}.")
     return kept, notes
+
+
+def _unmatched(runs: list[RunFile]) -> list[str]:
+    shells = Gradients.join([run.gradients for run in runs]).shells
+    starts = np.cumsum([0, *(len(run.gradients) for run in runs)])
+    return [
+        f"{run.path.name} shares no b-value with an earlier run, so its brightness cannot be "
+        "matched. If the scanner scaled it otherwise, FA and diffusivity are wrong."
+        for run, start, end in zip(runs[1:], starts[1:], starts[2:], strict=False)
+        if not np.isin(shells[start:end], shells[:start]).any()
+    ]
 
 
 def _opposed(runs: list[RunFile]) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -57,3 +58,11 @@ def run_command(
             error.exit_code = RETRY_EXIT_CODE
         raise error
     return done.stdout
+
+
+def check_mrtrix(programs: Sequence[str]) -> dict[str, str]:
+    """The suite's version, once all of its `programs` are found."""
+    for program in programs:
+        find_program(program, suite="MRtrix3")
+    banner = re.search(r"== \w+ (\S+)", run_command([programs[-1], "-version"]))
+    return {"MRtrix3": banner[1] if banner else "unknown"}

@@ -77,6 +77,7 @@ def test_a_run_without_an_unweighted_volume_needs_one_from_another(visit):
         visit.read()
     separate = visit.run("run-2", AP, n_directions=0)
     assert [run.path for run in visit.read().runs] == [separate, visit.dwi[0]]
+    assert "brightness cannot be matched" in visit.read().notes[0]
 
 
 def test_no_polarity_is_taken_from_an_axis_or_a_file_name(visit):

@@ -8,10 +8,12 @@ from bids_app.formats.layout import OutputLayout
 from bids_app.inputs.acquisition import Acquisition, read_acquisition
 from bids_app.inputs.dataset import VisitImages
 from bids_app.participant.anatomy.plan import AnatomyPlan
-from bids_app.participant.diffusion import alignment, signal
+from bids_app.participant.diffusion import alignment
+from bids_app.participant.diffusion.signal.mrtrix import MRTRIX_PROGRAMS
 from bids_app.participant.diffusion.signal.tensor import tensor_obstacle
 from bids_app.participant.diffusion.template import FaTemplate, read_fa_template
 from bids_app.runtime.cache import StepCache
+from bids_app.runtime.commands import check_mrtrix
 from bids_app.settings import Settings
 
 PACKAGE = "bids_app.participant.diffusion"
@@ -67,7 +69,7 @@ class DiffusionPlan:
 def prepare(anatomy: AnatomyPlan, settings: Settings) -> DiffusionPlan:
     """Check all that the run needs and, unless it is dry, write the template files it shares."""
     engines = {stage: settings.engines[stage] for stage in ("denoise", "eddy")}
-    versions = signal.check_mrtrix() if engines["denoise"] == "mrtrix" else {}
+    versions = check_mrtrix(MRTRIX_PROGRAMS) if engines["denoise"] == "mrtrix" else {}
     versions |= alignment.check_fsl() if engines["eddy"] == "fsl" else {}
     template = FaTemplate.choose(anatomy.layout, dict(settings.resource))
     plan = DiffusionPlan(
@@ -83,4 +85,4 @@ def prepare(anatomy: AnatomyPlan, settings: Settings) -> DiffusionPlan:
 def memory_gb(acquisition: Acquisition) -> float:
     """The peak for one visit: a few copies of its series, or else the template's grid."""
     values = sum(run.n_voxels * len(run.gradients) for run in acquisition.runs)
-    return 0.7 + max(0.6, 14 * values / 1e9)
+    return 0.7 + max(0.6, 18 * values / 1e9)

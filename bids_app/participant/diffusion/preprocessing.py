@@ -10,19 +10,16 @@ from bids_app.formats.group import write_table
 from bids_app.formats.images import Volume, save_volumes
 from bids_app.formats.series import Run, Series
 from bids_app.inputs.acquisition import Acquisition
-from bids_app.inputs.diffusion import RunFile
 from bids_app.inputs.images import REMEDY
 from bids_app.participant.diffusion.alignment import Correction, correct
+from bids_app.participant.diffusion.screening import Screening
 from bids_app.participant.diffusion.signal import clean
-from bids_app.participant.diffusion.signal.gradient_check import TableFault, check_gradients
 from bids_app.participant.diffusion.signal.mask import brain_mask
 from bids_app.participant.diffusion.signal.quality import neighbour_correlation
 from bids_app.participant.diffusion.signal.shading import remove_bias
 from bids_app.participant.diffusion.signal.tensor import tensor_obstacle, tensor_volumes
 from bids_app.participant.diffusion.tissues import Tissues
 from bids_app.runtime.cache import Paths
-
-LEAST_BRAIN_ML = 200
 
 
 def preprocess(
@@ -37,29 +34,25 @@ def preprocess(
     seed: int,
     **also_in_the_key: Any,
 ) -> dict[str, Any]:
-    notes: list[str] = []
-    tables: list[str] = []
-    runs = [_read_checked(file, fix_gradients, notes, tables) for file in acquisition.runs]
-    if runs[0].gradients.weighted.all():
+    screening = Screening(fix_gradients)
+    originals = [screening.read(file) for file in acquisition.runs]
+    if originals[0].gradients.weighted.all():
         raise DataError(f"{acquisition.runs[0].path} has no unweighted volume. {REMEDY}")
+    runs, noise = zip(*(clean(run, engine=denoise) for run in originals), strict=True)
     shown = int(np.argmax([run.gradients.weighted.any() for run in runs]))
-    example = int(runs[shown].gradients.bvals.argmax())
-    raw = runs[shown].mean(np.array([example]))
-    noise = []
-    for index, run in enumerate(runs):
-        runs[index], sd = clean(run, engine=denoise)
-        noise.append(sd)
-    cleaned = runs[shown].mean(np.array([example]))
+    example = runs[shown].gradients.bvals.argmax(keepdims=True)
+    previews = {"raw": originals[shown].mean(example), "cleaned": runs[shown].mean(example)}
     references = [_unweighted(file.read()[0]) for file in acquisition.references]
-    snr = (
-        _b0_level(runs[shown]) / noise[shown]
-        if not runs[shown].gradients.weighted.all()
-        else np.nan
-    )
     sizes = [len(run.gradients) for run in runs]
+    screened = {
+        "b0_snr": _b0_level(runs[0]) / noise[0],
+        "dropped_volumes_share": screening.n_dropped / (screening.n_dropped + sum(sizes)),
+        "signal_drift": max(screening.drifts, default=np.nan),
+    }
 
     done = correct(
-        runs,
+        list(runs),
+        originals=originals,
         references=[clean(run, engine=denoise)[0] for run in references if len(run.gradients)],
         distortion=acquisition.distortion,
         fieldmap=acquisition.fieldmap.read() if acquisition.fieldmap else None,
@@ -68,7 +61,7 @@ def preprocess(
         sloppy=sloppy,
         seed=seed,
     )
-    del runs, run
+    del runs, originals
     if fault := tensor_obstacle(done.series.gradients):
         raise DataError(f"{acquisition.runs[0].path} cannot be processed: {fault.rstrip('.')}.")
     mask = brain_mask(done.series)
@@ -83,55 +76,22 @@ def preprocess(
     write_table(outputs["confounds"], done.confounds.assign(bval=series.gradients.bvals, run=names))
     if "to_t1w" in outputs:
         np.savetxt(outputs["to_t1w"], done.to_t1w, "%.6f")
-    previews = {"raw": raw, "cleaned": cleaned}
     previews = {name: Volume(v.data, done.to_t1w @ v.affine) for name, v in previews.items()}
     for stage, volumes in (("before", done.before), ("after", done.after)):
         previews |= {f"{stage} {index + 1}": volume for index, volume in enumerate(volumes)}
     save_volumes(outputs["previews"], previews | {"b0": series.b0})
 
-    quality = _quality(done, series, mask, sizes) | {"b0_snr": snr}
+    quality = _quality(done, series, mask, sizes) | screened
     shells = series.gradients.shells
     return {
-        "notes": notes,
-        "tables": tables,
+        "notes": screening.notes,
+        "events": sorted(screening.events),
         "quality": {name: float(value) for name, value in quality.items() if np.isfinite(value)},
         "shells": np.column_stack(np.unique(shells, return_counts=True)).tolist(),
         "tensor_shells": np.unique(shells[tensor_volumes(series.gradients)]).tolist(),
         "voxel_mm": mask.voxel_mm.round(2).tolist(),
         "denoised": bool(np.isfinite(noise).all()),
     }
-
-
-def _read_checked(file: RunFile, fix: bool, notes: list[str], tables: list[str]) -> Run:
-    """Each run is checked alone: merged with right ones, a wrong table would pass."""
-    run, mended = file.read()
-    notes += mended
-    mask = brain_mask(run)
-    if mask.total_ml < LEAST_BRAIN_ML:
-        raise DataError(f"{file.path} shows only {mask.total_ml:.0f} mL of brain. {REMEDY}")
-    fault = check_gradients(run, mask) if run.gradients.weighted.any() else "right"
-    if fault == "unfit":
-        raise DataError(
-            f"The gradient table of {file.path} does not fit its fibres, and no flip or swap of "
-            "its rows mends it. Its columns may be out of order or another scan's, or motion has "
-            f"ruined the run. {REMEDY}"
-        )
-    if fault == "unclear":
-        tables.append("unchecked")
-        notes.append(
-            f"{run.name}: the data cannot tell whether the gradient table is right. Look at the "
-            "fibre directions."
-        )
-    if not isinstance(fault, TableFault):
-        return run
-    if not fix:
-        raise DataError(
-            f"The gradient table of {file.path} does not fit its fibres. The likely fix to the "
-            f".bvec file: {fault.words}. Make it, or pass --fix-gradients."
-        )
-    tables.append("mended")
-    notes.append(f"{run.name}: the gradient table did not fit, and was mended: {fault.words}.")
-    return replace(run, gradients=run.gradients.turned(fault.rotation))
 
 
 def _anatomy(inputs: Paths) -> tuple[Volume, Tissues] | None:

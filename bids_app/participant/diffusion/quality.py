@@ -8,6 +8,7 @@ from bids_app.participant.limits import Limit
 LIMITS = {
     "mean_fd_mm": Limit(-inf, 2.0, "The head moved too much"),
     "outlier_slices_per_volume": Limit(-inf, 5, "Too many slices lost their signal"),
+    "dropped_volumes_share": Limit(-inf, 0.2, "Too many volumes lost their signal"),
     "neighbour_correlation": Limit(0.4, inf, "Volumes of similar directions do not agree"),
     "run_agreement": Limit(0.7, inf, "The runs do not lie on each other"),
     "t1w_alignment": Limit(T1W_SCORE_LIMIT, inf, "The alignment to the T1w image failed"),

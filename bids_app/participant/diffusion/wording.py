@@ -62,8 +62,13 @@ def methods(
     sentences = [
         "Each diffusion run's gradient table was checked against the coherence of its fibres "
         "[@gradcheck].",
-        "mended" in facts["tables"] and "Tables with flipped or swapped axes were mended.",
-        "unchecked" in facts["tables"] and "For some runs that check could not tell.",
+        "mended" in facts["events"] and "Tables with flipped or swapped axes were mended.",
+        "unchecked" in facts["events"] and "For some runs that check could not tell.",
+        "dropped" in facts["events"] and "Volumes that had lost most signal were left out.",
+        "bridged" in facts["events"]
+        and "Lost slices of unweighted volumes were interpolated from their neighbours.",
+        "drift" in facts["events"]
+        and "Where unweighted volumes spanned a run, linear signal drift was removed [@drift].",
         "Runs were denoised by Marchenko-Pastur PCA [@mppca] and Gibbs ringing was removed by "
         f"local sub-voxel shifts [@degibbs]{', both in MRtrix3 [@mrtrix]' * by_mrtrix}.",
         not facts["denoised"] and "Runs with too few volumes were not denoised.",

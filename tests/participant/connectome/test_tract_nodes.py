@@ -130,3 +130,11 @@ def test_the_synthetic_heads_arcs_join_its_hemispheres(head):
     matrix = result.matrices["quarters"]
     assert min(matrix[0, 1], matrix[2, 3]) > 3 * max(matrix[0, 3], matrix[1, 2], 10)
     assert not result.index.network(np.arange(3), "quarters").any()
+
+
+def test_a_gap_between_two_regions_is_shared_evenly():
+    labels = np.zeros((7, 30, 30), np.int32)
+    labels[:2], labels[5:] = 1, 2
+    grey, none = (Volume(np.full(labels.shape, value, np.float32), np.eye(4)) for value in (1, 0))
+    nodes = place_nodes(grey.like(labels), Tissues(grey, none, none), none, into_white_mm=0)
+    assert np.mean(nodes.data[3] == 1) == pytest.approx(0.5, abs=0.08)

@@ -16,8 +16,8 @@ from scipy import ndimage
 MOVEMENT = [1.0, 0.0, 0.0, 0.0, 0.0, 0.02]
 OPTIONS = {
     "topup": "imain datain config out fout",
-    "eddy": "imain mask acqp index bvals bvecs field out repol initrand data_is_shelled "
-    "dont_mask_output nthr",
+    "eddy": "imain mask acqp index bvals bvecs field out niter fwhm slm repol initrand "
+    "data_is_shelled dont_mask_output nthr",
 }
 
 

@@ -14,6 +14,7 @@ from bids_app.formats.images import Volume
 from bids_app.formats.series import Encoding, FieldMap, Gradients
 from bids_app.inputs.diffusion import read_run
 from bids_app.participant.diffusion.alignment import T1W_SCORE_LIMIT, correct
+from bids_app.participant.diffusion.signal import clean
 from bids_app.participant.diffusion.signal.mask import brain_mask
 from bids_app.participant.diffusion.tissues import Tissues
 from bids_app.runtime.parallel import local_workers
@@ -86,6 +87,14 @@ def test_a_still_head_stays_still(n_directions, bval):
     assert np.sqrt(np.mean(degrees**2)) < 0.25 and abs(degrees).max() < 0.75
     assert not done.confounds.outlier_slices.any() and not done.displacement_mm.data.any()
     assert done.covered.data.all() and np.isnan(done.t1w_score)
+
+
+def test_denoising_a_small_faint_shell_invents_no_motion():
+    run = still(15, 3000)
+    done = fix([clean(run, engine="builtin")[0]], originals=[run])
+    assert np.degrees(done.confounds.filter(like="rot").abs().max().max()) < 1
+    assert done.confounds.framewise_displacement.mean() < 1.5
+    assert done.series.data[:4, :4, :4, 1].std() < run.data[:4, :4, :4, 1].std() / 2
 
 
 def test_motion_is_recovered_and_turns_the_gradients(rng):

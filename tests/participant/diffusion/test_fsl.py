@@ -150,4 +150,3 @@ def test_inputs_that_eddy_cannot_take_are_named():
     assert not fsl_obstacle(pair[:1], "t1w")
     assert "only one" in fsl_obstacle(pair, "t1w")
     assert "axis" in fsl_obstacle([Encoding()], "none")
-    assert "0.005 s" in fsl_obstacle([Encoding(1, 1, 0.005)], "fieldmap")

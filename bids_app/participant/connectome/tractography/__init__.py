@@ -6,13 +6,13 @@ from bids_app.participant.connectome.tractography.connectivity import (
     memory_gb,
 )
 from bids_app.participant.connectome.tractography.deconvolution import choose_lmax
-from bids_app.participant.connectome.tractography.mrtrix import check_mrtrix
+from bids_app.participant.connectome.tractography.mrtrix import MRTRIX_PROGRAMS
 from bids_app.participant.connectome.tractography.nodes import place_nodes
 from bids_app.participant.connectome.tractography.segmentation import tissues_from_diffusion
 
 __all__ = [
+    "MRTRIX_PROGRAMS",
     "Connectivity",
-    "check_mrtrix",
     "choose_lmax",
     "connect",
     "memory_gb",

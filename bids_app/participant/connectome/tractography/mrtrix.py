@@ -18,18 +18,9 @@ from bids_app.participant.connectome.tractography.streamlines import (
     Streamlines,
     Tractogram,
 )
-from bids_app.runtime.commands import find_program, run_command
+from bids_app.runtime.commands import run_command
 
-PROGRAMS = ("dwi2response", "dwi2fod", "tckgen", "tcksift")
-
-
-def check_mrtrix() -> dict[str, str]:
-    """The suite's version. Raises `UsageError` if one of its programs is missing."""
-    for program in PROGRAMS:
-        find_program(program, suite="MRtrix3")
-    # The first line reads "== tckgen 3.0.3 ==".
-    banner = run_command(["tckgen", "-version"]).partition("== tckgen ")[2]
-    return {"MRtrix3": banner.partition(" ")[0] or "unknown"}
+MRTRIX_PROGRAMS = ("dwi2response", "dwi2fod", "tckgen", "tcksift")
 
 
 @dataclass(frozen=True)

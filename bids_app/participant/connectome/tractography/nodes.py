@@ -12,6 +12,7 @@ from bids_app.participant.diffusion.tissues import Tissues
 REACH_MM = 4.5
 # A label that fell in a fissure or a gyrus's core fits either side, so those on grey come first.
 HANDICAP_MM = 1.5
+TIE_MM = 0.05
 MIN_GREY = 0.25
 END_RADIUS_MM = 2.0
 
@@ -50,6 +51,8 @@ def _spread(
 ) -> np.ndarray:
     """Label the `passable` voxels that a path of at most `reach_mm` through them leads to."""
     nodes = np.ascontiguousarray(np.pad(labels.data, 1))
+    # Ties are common on a grid, and would all go to the label on the left.
+    start_mm = start_mm - TIE_MM * np.random.default_rng(0).random(labels.data.shape, np.float32)
     distance = np.where(labels.data > 0, start_mm, reach_mm + 1e-3).astype(np.float32)
     moves = np.array([move for move in product((-1, 0, 1), repeat=3) if any(move)])
     free = np.flatnonzero(np.pad(passable & (labels.data == 0), 1))

@@ -48,8 +48,12 @@ def correct(
     engine: str,
     sloppy: bool,
     seed: int,
+    originals: list[Run] | None = None,
 ) -> Correction:
-    """`distortion` is reverse, fieldmap, t1w or none. `references` serve only to find the field."""
+    """`distortion` is reverse, fieldmap, t1w or none. `references` serve only to find the field.
+
+    Motion is estimated from the `originals`, the runs before denoising, if they are given.
+    """
     head = Head(brain_mask(runs[0]), seed, sloppy)
     acquisitions = gather([*runs, *references], head)
     to_t1w, score = None, np.nan
@@ -67,8 +71,10 @@ def correct(
             hz = fit(comparable(acquisitions, head), head)
         acquisitions = [acquisition.in_field(hz) for acquisition in acquisitions]
     acquisitions = settle(acquisitions, head)
-    correct_volumes = fsl.run_eddy if engine == "fsl" else builtin.correct_volumes
-    merged = correct_volumes(acquisitions[: len(runs)], head)
+    if engine == "fsl":
+        merged = fsl.run_eddy(acquisitions[: len(runs)], head)
+    else:
+        merged = builtin.correct_volumes(acquisitions[: len(runs)], originals or runs, head)
 
     series = merged.series
     if t1w:

@@ -20,7 +20,10 @@ from bids_app.participant.diffusion.alignment.shell import Shell
 from bids_app.runtime.commands import CommandError, find_program, run_command
 
 EDDY_NAMES = ("eddy_cpu", "eddy_openmp", "eddy")
-READOUT_RANGE_S = (0.01, 0.2)
+# Smoothing the first iterations lets eddy follow a head that moved between runs.
+EDDY_SCHEDULE = ("--niter=8", "--fwhm=10,8,4,2,0,0,0,0")
+# With fewer, eddy's manual advises tying the eddy currents to the gradients.
+MANY_DIRECTIONS = 60
 ENVIRONMENT = {"FSLOUTPUTTYPE": "NIFTI"}
 
 
@@ -34,12 +37,8 @@ def check_fsl() -> dict[str, str]:
 
 def fsl_obstacle(encodings: list[Encoding], distortion: str) -> str:
     """Why eddy cannot take runs with these encodings; empty if it can."""
-    low, high = READOUT_RANGE_S
     if any(encoding.axis is None for encoding in encodings):
         return "eddy needs the axis of phase encoding, and a sidecar does not give it"
-    for encoding in encodings:
-        if encoding.readout_s and not low <= encoding.readout_s <= high:
-            return f"eddy takes readout times of {low} to {high} s, not {encoding.readout_s:g} s"
     if distortion == "t1w" and len(set(encodings)) > 1:
         return "each phase encoding gets its own field from the T1w image, and eddy takes only one"
     return ""
@@ -72,6 +71,10 @@ def run_eddy(acquisitions: list[Acquisition], head: Head) -> Merged:
         folder = Path(name)
         options = _write_inputs(folder, grid, acquisitions, gradients, order, head)
         options += ["--repol", "--initrand", "--data_is_shelled", "--dont_mask_output", "--out=ec"]
+        options += [
+            *EDDY_SCHEDULE,
+            *["--slm=linear"] * int(gradients.weighted.sum() < MANY_DIRECTIONS),
+        ]
         _run(EDDY_NAMES, options, folder)
         data = grid.read(_output(folder / "ec.nii"))
         parameters = np.loadtxt(_output(folder / "ec.eddy_parameters"), ndmin=2)[back]

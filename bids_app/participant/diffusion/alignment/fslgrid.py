@@ -9,11 +9,8 @@ from nibabel.affines import from_matvec
 from scipy.spatial.transform import Rotation
 
 from bids_app.formats.images import Volume
-from bids_app.formats.series import Run
+from bids_app.formats.series import NOMINAL_READOUT_S, Run
 from bids_app.participant.diffusion.alignment.frames import Frame, Points
-
-# Stands in for a readout time that is not known. It only sets the unit of eddy's fields.
-NOMINAL_READOUT_S = 0.05
 
 
 class FslGrid:

@@ -1,7 +1,6 @@
 """Denoising and Gibbs removal by MRtrix3."""
 
 import os
-import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,19 +8,9 @@ import numpy as np
 
 from bids_app.formats.images import Volume
 from bids_app.formats.series import Run
-from bids_app.runtime.commands import find_program, run_command
+from bids_app.runtime.commands import run_command
 
-PROGRAMS = ("dwidenoise", "mrdegibbs")
-
-
-def check_mrtrix() -> dict[str, str]:
-    """Each program's version. Raises `UsageError` if one is missing."""
-    versions = {}
-    for name in PROGRAMS:
-        banner = run_command([find_program(name, suite="MRtrix3"), "-version"])
-        found = re.search(rf"== {name} (\S+)", banner)
-        versions[name] = found[1] if found else "unknown"
-    return versions
+MRTRIX_PROGRAMS = ("dwidenoise", "mrdegibbs")
 
 
 def clean_with_mrtrix(run: Run, *, denoising: bool) -> tuple[np.ndarray, np.ndarray | None]:

@@ -6,11 +6,12 @@ import numpy as np
 
 from bids_app.errors import DataError
 from bids_app.formats.images import Volume
-from bids_app.formats.series import Gradients, Series
+from bids_app.formats.series import TENSOR_B, Gradients, Series
 from bids_app.runtime.parallel import parallel_map
 
 # Below, the signal has hardly decayed. Above, its decay is no longer exponential.
-USEFUL_B = (500, 1600)
+# With fewer weighted volumes, the noise of a fit outweighs the bias of a higher shell.
+ENOUGH_VOLUMES = 15
 # The smallest singular value of the directions' design. Six well-spread ones give about 0.6.
 LEAST_SPREAD = 0.1
 # Of a voxel's brightest sample.
@@ -35,10 +36,15 @@ class Tensors:
 def tensor_volumes(gradients: Gradients) -> np.ndarray:
     """The unweighted volumes and the low shells, with as few higher ones as a fit needs."""
     shells = gradients.shells
-    low, high = USEFUL_B
+    low, high = TENSOR_B
     for limit in (high, *np.unique(shells[shells > high])):
         chosen = shells <= limit
-        if shells[chosen].max(initial=0) >= low and not tensor_obstacle(gradients[chosen]):
+        enough = gradients.weighted[chosen].sum() >= ENOUGH_VOLUMES
+        if (
+            enough
+            and shells[chosen].max(initial=0) >= low
+            and not tensor_obstacle(gradients[chosen])
+        ):
             break
     return chosen
 
