@@ -31,6 +31,10 @@ class MissingInputError(UserError):
     exit_code = 66
 
 
+class DownloadError(MissingInputError):
+    """A template or an atlas is not here, and could not be fetched."""
+
+
 class OutputError(UserError):
     exit_code = 73
 

@@ -6,7 +6,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from bids_app.errors import MissingInputError, NothingSelectedError, UsageError, UserError
+from bids_app.errors import (
+    DownloadError,
+    MissingInputError,
+    NothingSelectedError,
+    UsageError,
+    UserError,
+)
 from bids_app.formats.layout import OutputLayout
 from bids_app.formats.record import ScanRecord, read_records
 from bids_app.inputs.dataset import VisitImages
@@ -124,7 +130,12 @@ def plan_stages(
         else []
     )
     if len(tissues) < len(measures):
-        stages += _diffusion_stages(settings, plan, visits, measures, invalid)
+        try:
+            stages += _diffusion_stages(settings, plan, visits, measures, invalid)
+        except DownloadError as error:
+            if settings.measures or not stages:
+                raise
+            log.warning("fa and connectome are left out: %s", error)
     return stages
 
 

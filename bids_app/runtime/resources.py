@@ -10,7 +10,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from bids_app.errors import DataError, MissingInputError, UsageError
+from bids_app.errors import DataError, DownloadError, MissingInputError, UsageError
 from bids_app.runtime.files import file_hash
 
 
@@ -54,11 +54,10 @@ class Download:
         try:
             return Path(pooch.retrieve(self.url, self.sha256, path.name, path.parent))
         except (OSError, ValueError) as error:
-            raise MissingInputError(
+            raise DownloadError(
                 f"{self.file} is not in {folder} and could not be downloaded from {self.url} "
                 f"({type(error).__name__}). On a machine with internet, run `neurostrata-fetch "
-                "DIR`, then set NEUROSTRATA_RESOURCES to a copy of DIR. --anat-only needs no "
-                "download."
+                "DIR`, then set NEUROSTRATA_RESOURCES to a copy of DIR."
             ) from error
 
 

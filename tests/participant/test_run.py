@@ -14,6 +14,7 @@ from bids_app.formats.record import read_records
 from bids_app.inputs.dataset import find_images
 from bids_app.participant.run import share_machine
 from bids_app.settings import Settings
+from bids_app.simulate.diffusion import simulate_run, write_run
 from bids_app.simulate.heads import write_head, write_template
 
 
@@ -181,3 +182,18 @@ def test_cores_and_memory_are_shared_within_their_limits(options, n_jobs, expect
 def test_too_little_memory_is_refused(processed, caplog):
     assert run(processed[0], "participant", "--participant-label", "02", "--mem", 100) == 64
     assert "sub-02: Its anatomy needs" in caplog.text and "Raise --mem" in caplog.text
+
+
+def test_without_its_downloads_diffusion_is_left_out_unless_it_is_named(
+    copied, monkeypatch, caplog
+):
+    def offline(*_):
+        raise OSError
+
+    monkeypatch.setattr("pooch.retrieve", offline)
+    monkeypatch.delenv("NEUROSTRATA_RESOURCES", raising=False)
+    write_run(copied / "bids/sub-02/dwi/sub-02_dwi.nii.gz", simulate_run())
+    options = ["--participant-label", "02", "--skip-bids-validation", "--dry-run"]
+    assert run(copied, "participant", *options) == 0
+    assert "fa and connectome are left out" in caplog.text and "neurostrata-fetch" in caplog.text
+    assert run(copied, "participant", *options, "--measures", "gm", "fa") == 66
