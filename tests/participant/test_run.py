@@ -184,9 +184,7 @@ def test_too_little_memory_is_refused(processed, caplog):
     assert "sub-02: Its anatomy needs" in caplog.text and "Raise --mem" in caplog.text
 
 
-def test_without_its_downloads_diffusion_is_left_out_unless_it_is_named(
-    copied, monkeypatch, caplog
-):
+def test_without_downloads_diffusion_is_left_out_unless_named(copied, monkeypatch, caplog):
     def offline(*_):
         raise OSError
 
