@@ -25,7 +25,7 @@ from bids_app.participant.diffusion.alignment.anatomical import align_to_t1w, t1
 from bids_app.participant.diffusion.alignment.frames import Frame, rigid_matrix
 from bids_app.participant.diffusion.alignment.head import Head
 from bids_app.participant.diffusion.signal.mask import brain_mask
-from bids_app.participant.diffusion.tissues import Tissues
+from bids_app.participant.tissues import Tissues
 
 PEOPLE = ("uih", "xa30", "philips32")
 

@@ -30,7 +30,7 @@ from bids_app.participant.connectome.tractography.compartments import WHITE, Com
 from bids_app.participant.connectome.tractography.mrtrix import Workspace
 from bids_app.participant.connectome.tractography.sphere import harmonics
 from bids_app.participant.connectome.tractography.tally import Tally
-from bids_app.participant.diffusion.tissues import Tissues
+from bids_app.participant.tissues import Tissues
 from bids_app.runtime.files import read_json, write_json
 from bids_app.runtime.resources import locate
 

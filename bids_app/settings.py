@@ -11,8 +11,14 @@ from typing import Any
 
 ANALYSES = ("subtypes", "factors", "outcome")
 TISSUE_MEASURES = ("gm", "wm")
-MEASURES = ("fa", "connectome", *TISSUE_MEASURES)
-EXTERNAL_ENGINES = {"denoise": "mrtrix", "eddy": "fsl", "tracking": "mrtrix"}
+T1W_MEASURES = ("thickness", *TISSUE_MEASURES)
+MEASURES = ("fa", "connectome", *T1W_MEASURES)
+EXTERNAL_ENGINES = {
+    "denoise": "mrtrix",
+    "eddy": "fsl",
+    "tracking": "mrtrix",
+    "surface": "freesurfer",
+}
 
 
 def number(kind: type, low: float, high: float = float("inf")) -> Callable[[str], Any]:
@@ -57,6 +63,11 @@ def path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+def derivative(text: str) -> Path:
+    """fMRIPrep's users put a name first. Ours are told by their content."""
+    return path(re.sub(r"^[\w-]+=", "", text))
+
+
 def named_path(text: str) -> tuple[str, Path]:
     name, value = pair(text)
     if not re.fullmatch(r"[A-Za-z0-9][\w-]*", name, re.ASCII):
@@ -99,6 +110,11 @@ def column(role: str) -> Any:
 class AnatomySettings:
     resolution_mm: float = option("voxel size of the tissue maps", number(float, 1, 8), 2.0)
     smoothing_fwhm_mm: float = option("Gaussian smoothing", number(float, 0, 30), 8.0)
+
+
+@dataclass(frozen=True)
+class ThicknessSettings:
+    smoothing_fwhm_mm: float = option("smoothing along the surface", number(float, 0, 40), 0.0)
 
 
 @dataclass(frozen=True)
@@ -153,6 +169,14 @@ class Settings:
     )
     skip_bids_validation: bool = option("do not run the BIDS validator", default=False)
 
+    derivatives: tuple[Path, ...] = option(
+        "outputs of FreeSurfer, fMRIPrep, sMRIPrep, QSIPrep, MRIQC, CAT12 or TBSS to build on",
+        derivative,
+        (),
+        metavar="[NAME=]PATH",
+        aliases=("-d",),
+    )
+
     measures: tuple[str, ...] = option(
         f"what to compute: {', '.join(MEASURES)} (default: all that the data allow)",
         one_of(*MEASURES),
@@ -162,7 +186,7 @@ class Settings:
     )
     anat_only: bool = option("make no measure from diffusion images", default=False)
     engine: tuple[str, ...] = option(
-        "builtin, external, or by stage: denoise=mrtrix eddy=fsl tracking=mrtrix",
+        "builtin, external, or by stage: denoise=mrtrix eddy=fsl tracking=mrtrix surface=freesurfer",
         engine,
         ("builtin",),
         metavar="NAME",
@@ -187,6 +211,12 @@ class Settings:
         named_path,
         (),
         metavar="NAME=PATH",
+    )
+    fs_license_file: Path | None = option(
+        "FreeSurfer's licence, if it is to run", path, metavar="FILE"
+    )
+    fs_subjects_dir: Path | None = option(
+        "where FreeSurfer writes (default: OUTPUT_DIR/sourcedata/freesurfer)", path, metavar="DIR"
     )
     keep_tractogram: bool = option("keep the streamlines, as a TRX file", default=False)
     output_spaces: tuple[str, ...] = option(
@@ -301,6 +331,7 @@ class Settings:
     stop_on_first_crash: bool = option("start no participant after a failure", default=False)
 
     anatomy: AnatomySettings = AnatomySettings()
+    thickness: ThicknessSettings = ThicknessSettings()
     connectome: ConnectomeSettings = ConnectomeSettings()
     subtypes: SubtypeSettings = SubtypeSettings()
     factors: FactorSettings = FactorSettings()

@@ -16,14 +16,11 @@ from bids_app.settings import Settings
 LEVELS = ("participant", "group")
 # Options of fMRIPrep and QSIPrep that turn up in pasted job scripts and cannot change our results.
 WITHOUT_EFFECT: dict[str, dict[str, Any]] = {
-    "--fs-license-file": {},
     "--fs-no-reconall": {"action": "store_true"},
-    "--fs-subjects-dir": {},
     "--notrack": {"action": "store_true"},
 }
 NOT_AVAILABLE = {
     "--contrast": "Choose two groups with --patient-label and --control-label.",
-    "--derivatives": "Give another tool's results as a table, with --add-measure.",
 }
 
 
@@ -90,7 +87,7 @@ def parse_arguments(argv: Sequence[str]) -> tuple[Settings, int, list[str]]:
     namespace, unknown = build_parser().parse_known_args([_with_hyphens(word) for word in argv])
     if unknown:
         word = unknown[0].partition("=")[0]
-        if remedy := NOT_AVAILABLE.get("--derivatives" if word == "-d" else word):
+        if remedy := NOT_AVAILABLE.get(word):
             raise UsageError(f"This version has no {word}. {remedy}")
         raise UsageError(f"Unknown argument {word}.{_suggest(word, map(flag, options()))}")
     given = vars(namespace)

@@ -12,7 +12,7 @@ from bids_app.study.scan import Scan
 
 RECORD_VERSION = 1
 OUTDATED = "Its diffusion images have been processed anew. Run --measures connectome again."
-WORKFLOWS = ("anatomy", "diffusion", "connectome")
+WORKFLOWS = ("anatomy", "thickness", "diffusion", "connectome")
 
 
 @dataclass

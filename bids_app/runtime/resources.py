@@ -1,5 +1,7 @@
 """The named templates and atlases that a run reads, and the files that stand for them."""
 
+import gzip
+import hashlib
 import os
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -11,7 +13,6 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from bids_app.errors import DataError, DownloadError, MissingInputError, UsageError
-from bids_app.runtime.files import file_hash
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,15 @@ class Download:
     sha256: str
 
     def find(self) -> Path:
-        prefilled = os.environ.get("NEUROSTRATA_RESOURCES")
-        if not prefilled or not (path := Path(prefilled, self.file).absolute()).is_file():
+        """A folder may hold a gzipped copy of a source that is not gzipped."""
+        prefilled = os.environ.get("NEUROSTRATA_RESOURCES", "")
+        copies = (Path(prefilled, name).absolute() for name in (self.file, f"{self.file}.gz"))
+        if not prefilled or not (path := next(filter(Path.is_file, copies), None)):
             return self.fetch(user_cache_path("neurostrata"))
-        if file_hash(path) != self.sha256:
+        content = path.read_bytes()
+        if path.name != Path(self.file).name:
+            content = gzip.decompress(content)
+        if hashlib.sha256(content).hexdigest() != self.sha256:
             raise DataError(
                 f"{path} is damaged, or is another version. Run neurostrata-fetch on {prefilled} "
                 "again, or name the file with --resource to use it as it is."
@@ -59,6 +65,10 @@ class Download:
                 f"({type(error).__name__}). On a machine with internet, run `neurostrata-fetch "
                 "DIR`, then set NEUROSTRATA_RESOURCES to a copy of DIR."
             ) from error
+
+
+def nilearn_file(name: str) -> Path:
+    return Packaged("", "", "nilearn", f"nilearn/datasets/data/{name}").find()
 
 
 def _mni152(description: str, kind: str) -> Packaged:

@@ -14,12 +14,10 @@ from bids_app.formats.images import Volume
 from bids_app.inputs import atlases
 from bids_app.inputs.acquisition import Acquisition
 from bids_app.inputs.atlases import DK, NODES288, Atlas
-from bids_app.participant.anatomy.normalisation import normalise
-from bids_app.participant.anatomy.pose import find_pose
 from bids_app.participant.anatomy.template import read_template_image
+from bids_app.participant.bridge import make_bridge
 from bids_app.participant.connectome import tractography
 from bids_app.participant.diffusion.plan import DiffusionPlan
-from bids_app.runtime.cache import Paths
 from bids_app.runtime.commands import check_mrtrix
 from bids_app.runtime.files import write_json
 from bids_app.runtime.resources import DOWNLOADS, locate
@@ -40,6 +38,7 @@ class ConnectomePlan:
     n_seeds: int
     n_streamlines: int
     keep_tractogram: bool
+    bridge: dict[str, Path]
 
     @property
     def tracking(self) -> dict[str, Any]:
@@ -55,14 +54,6 @@ class ConnectomePlan:
         brain_voxels = min(first.n_voxels, round(BRAIN_MM3 / first.voxel_mm3))
         series_gb = 8 * first.n_voxels * len(acquisition.gradients) / 1e9
         return tractography.memory_gb(self.n_seeds, brain_voxels) + series_gb
-
-    @property
-    def bridge(self) -> dict[str, Path]:
-        """The warps that take points of the T1w template to the atlases' space, and back."""
-        spaces = f"{self.diffusion.anatomy.space}-{self.diffusion.template.space}"
-        name = spaces + "-sloppy" * self.diffusion.anatomy.sloppy
-        folder = self.diffusion.layout.private / "templates"
-        return {role: folder / f"{name}_{role}.h5" for role in ("to_atlas", "from_atlas")}
 
 
 def obstacle(acquisition: Acquisition) -> DataError | None:
@@ -103,18 +94,12 @@ def prepare(diffusion: DiffusionPlan, settings: Settings) -> ConnectomePlan:
         max(round(options.n_seeds * share), min(options.n_seeds, 3000)),
         max(round(options.n_streamlines * share), min(options.n_streamlines, 1000)),
         settings.keep_tractogram,
+        make_bridge(diffusion.anatomy, sources["atlas-template"], dry_run=settings.dry_run),
     )
     if not settings.dry_run:
         for name in names:
             description = {"AtlasName": name, "License": _licence(name)}
             write_json(settings.output_dir / f"atlas-{name}_description.json", description)
-        diffusion.cache("templates", __name__).run(
-            plan.bridge["to_atlas"].stem,
-            _write_bridge,
-            inputs={"own": diffusion.anatomy.template["t1w-template"], "other": sources[needed[0]]},
-            outputs=plan.bridge,
-            settings={"sloppy": settings.sloppy},
-        )
     return plan
 
 
@@ -151,10 +136,3 @@ def _check(name: str, atlas: Atlas, brain: Volume) -> str:
         )
     content = (atlas.labels.data.tobytes(), atlas.labels.affine.round(3).tobytes())
     return hashlib.sha256(b"".join(content) + "\n".join(atlas.names).encode()).hexdigest()[:8]
-
-
-def _write_bridge(inputs: Paths, outputs: Paths, *, sloppy: bool) -> None:
-    own, other = read_template_image(inputs["own"]), read_template_image(inputs["other"])
-    warps = outputs["to_atlas"], outputs["from_atlas"]
-    # One fixed seed, since jobs with different seeds share these files.
-    normalise(own, other, find_pose(other, own), *warps, sloppy=sloppy, seed=0)

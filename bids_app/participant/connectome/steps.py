@@ -19,7 +19,7 @@ from bids_app.participant.connectome.tractography import (
     place_nodes,
     tissues_from_diffusion,
 )
-from bids_app.participant.diffusion.tissues import Tissues
+from bids_app.participant.tissues import Tissues
 from bids_app.runtime.cache import Paths
 
 TISSUES = ("gm", "wm", "csf")

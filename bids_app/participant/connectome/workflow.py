@@ -68,7 +68,7 @@ def _roles(plan: ConnectomePlan, *kinds: str) -> list[str]:
 
 
 def _place_nodes(plan: ConnectomePlan, scan: Scan, files: Paths) -> dict[str, int]:
-    code = (f"{PACKAGE}.steps", "bids_app.inputs.atlases", ".tissues")
+    code = (f"{PACKAGE}.steps", "bids_app.inputs.atlases", "bids_app.participant.tissues")
     cache = plan.diffusion.cache(
         scan.name, *code, f"{PACKAGE}.tractography.nodes", f"{PACKAGE}.tractography.segmentation"
     )
@@ -101,7 +101,7 @@ def _track(
     code = (
         f"{PACKAGE}.steps",
         f"{PACKAGE}.tractography",
-        ".tissues",
+        "bids_app.participant.tissues",
         "bids_app.formats.tractogram",
     )
     needed = [*CORRECTED, *steps.TISSUES, "deep", "points", "skeleton", *_roles(plan, "nodes")]

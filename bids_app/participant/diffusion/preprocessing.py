@@ -18,7 +18,7 @@ from bids_app.participant.diffusion.signal.mask import brain_mask
 from bids_app.participant.diffusion.signal.quality import neighbour_correlation
 from bids_app.participant.diffusion.signal.shading import remove_bias
 from bids_app.participant.diffusion.signal.tensor import tensor_obstacle, tensor_volumes
-from bids_app.participant.diffusion.tissues import Tissues
+from bids_app.participant.tissues import Tissues
 from bids_app.runtime.cache import Paths
 
 

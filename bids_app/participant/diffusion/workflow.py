@@ -113,7 +113,7 @@ def _preprocess(
     plan: DiffusionPlan, scan: Scan, acquisition: Acquisition, t1w: Paths, files: Paths
 ) -> dict[str, Any]:
     roles = [*CORRECTED, "covered", "displacement", "confounds", "previews"]
-    code = (".preprocessing", ".screening", ".signal", ".alignment", ".tissues")
+    code = (".preprocessing", ".screening", ".signal", ".alignment", "bids_app.participant.tissues")
     readers = (f"bids_app.inputs.{name}" for name in READERS)
     return plan.cache(scan.name, *code, *readers).run(
         "preprocessing",

@@ -16,7 +16,7 @@ from bids_app.participant.connectome.tractography import (
 )
 from bids_app.participant.connectome.tractography.nodes import NodeFinder
 from bids_app.participant.diffusion.signal.tensor import fit_tensor
-from bids_app.participant.diffusion.tissues import Tissues
+from bids_app.participant.tissues import Tissues
 from bids_app.runtime.commands import run_command
 from bids_app.simulate import heads
 from bids_app.simulate.diffusion import simulate_run

@@ -17,7 +17,7 @@ from bids_app.participant.connectome.tractography import (
     connect,
 )
 from bids_app.participant.connectome.tractography.mrtrix import Workspace
-from bids_app.participant.diffusion.tissues import Tissues
+from bids_app.participant.tissues import Tissues
 from bids_app.runtime.commands import check_mrtrix
 from bids_app.runtime.parallel import local_workers
 from bids_app.simulate.diffusion import even_gradients

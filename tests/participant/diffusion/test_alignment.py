@@ -16,7 +16,7 @@ from bids_app.inputs.diffusion import read_run
 from bids_app.participant.diffusion.alignment import T1W_SCORE_LIMIT, correct
 from bids_app.participant.diffusion.signal import clean
 from bids_app.participant.diffusion.signal.mask import brain_mask
-from bids_app.participant.diffusion.tissues import Tissues
+from bids_app.participant.tissues import Tissues
 from bids_app.runtime.parallel import local_workers
 from bids_app.simulate import heads
 from bids_app.simulate.diffusion import SHAPE, VOXEL_MM, even_gradients, field_at, simulate_run

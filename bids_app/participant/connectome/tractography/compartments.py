@@ -10,7 +10,7 @@ from bids_app.errors import DataError
 from bids_app.formats.images import Volume
 from bids_app.inputs.atlases import BRAINSTEM, NUCLEI
 from bids_app.participant.anatomy.morphology import erode
-from bids_app.participant.diffusion.tissues import Tissues
+from bids_app.participant.tissues import Tissues
 
 # The values of the atlas of deep structures.
 # In MRtrix3's order. Its fifth tissue, lesions, is left empty.

@@ -16,7 +16,7 @@ from bids_app.participant.connectome.tractography.compartments import Compartmen
 from bids_app.participant.connectome.tractography.deconvolution import choose_lmax, count_directions
 from bids_app.participant.connectome.tractography.mrtrix import run_mrtrix
 from bids_app.participant.connectome.tractography.tally import Tally
-from bids_app.participant.diffusion.tissues import Tissues
+from bids_app.participant.tissues import Tissues
 from bids_app.study.tractogram import TractogramIndex
 
 

@@ -7,7 +7,7 @@ from nibabel.affines import apply_affine
 from numba import njit
 
 from bids_app.formats.images import Volume
-from bids_app.participant.diffusion.tissues import Tissues
+from bids_app.participant.tissues import Tissues
 
 REACH_MM = 4.5
 # A label that fell in a fissure or a gyrus's core fits either side, so those on grey come first.

@@ -6,7 +6,7 @@ from scipy.special import expit
 from bids_app.errors import DataError
 from bids_app.formats.images import Volume
 from bids_app.formats.series import Series
-from bids_app.participant.diffusion.tissues import Tissues
+from bids_app.participant.tissues import Tissues
 
 ROUNDS = 8
 # The template is only roughly in place, so it rules nothing out.

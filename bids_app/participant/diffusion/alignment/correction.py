@@ -17,7 +17,7 @@ from bids_app.participant.diffusion.alignment.head import Head
 from bids_app.participant.diffusion.alignment.reverse import comparable, fit_reverse
 from bids_app.participant.diffusion.alignment.synthetic import fit_to_tissues
 from bids_app.participant.diffusion.signal.mask import brain_mask
-from bids_app.participant.diffusion.tissues import Tissues
+from bids_app.participant.tissues import Tissues
 
 
 @dataclass(frozen=True)

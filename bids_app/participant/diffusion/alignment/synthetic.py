@@ -11,7 +11,7 @@ from bids_app.participant.diffusion.alignment.frames import Frame
 from bids_app.participant.diffusion.alignment.head import Head
 from bids_app.participant.diffusion.alignment.lattice import Lattice, Level
 from bids_app.participant.diffusion.alignment.rigid import regress, robust_weights
-from bids_app.participant.diffusion.tissues import Tissues
+from bids_app.participant.tissues import Tissues
 
 LEVELS = (Level(12, 20, 0.02, 4.0, steps=10), Level(8, 14, 0.02, 3.0), Level(5, 10, 0.02, 2.0))
 # Stripping leaves out some of the fluid around the brain, and nothing is known of what is beyond.

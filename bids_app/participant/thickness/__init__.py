@@ -1,0 +1,1 @@
+"""T1-weighted images to cortical thickness and subcortical volumes."""

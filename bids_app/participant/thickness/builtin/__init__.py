@@ -1,0 +1,1 @@
+"""Thickness and volumes without FreeSurfer."""
