@@ -186,7 +186,7 @@ class Settings:
     )
     anat_only: bool = option("make no measure from diffusion images", default=False)
     engine: tuple[str, ...] = option(
-        "builtin, external, or by stage: denoise=mrtrix eddy=fsl tracking=mrtrix surface=freesurfer",
+        "builtin, external, or by stage: " + " ".join(map("=".join, EXTERNAL_ENGINES.items())),
         engine,
         ("builtin",),
         metavar="NAME",

@@ -8,9 +8,8 @@ from bids_app.formats.description import describe_output
 from bids_app.formats.layout import OutputLayout
 from bids_app.formats.record import ScanRecord
 from bids_app.inputs import dataset
+from bids_app.participant.stage import Stage, Visits
 from bids_app.participant.stages import (
-    Stage,
-    Visits,
     choose_measures,
     people_without_images,
     plan_stages,

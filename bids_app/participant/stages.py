@@ -1,10 +1,7 @@
 """Which workflows a run needs, and for each the visits that can start and those that cannot."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 from bids_app.errors import (
     DownloadError,
@@ -14,47 +11,24 @@ from bids_app.errors import (
     UserError,
 )
 from bids_app.formats.layout import OutputLayout
-from bids_app.formats.record import ScanRecord, read_records
+from bids_app.formats.record import read_records
 from bids_app.inputs.dataset import VisitImages
-from bids_app.inputs.tables import require_file
 from bids_app.participant.anatomy import workflow as anatomy
+from bids_app.participant.stage import Stage, Visits, fill, names
+from bids_app.participant.thickness.stage import thickness_stage
 from bids_app.runtime import machine
-from bids_app.settings import MEASURES, TISSUE_MEASURES, Settings
+from bids_app.settings import MEASURES, T1W_MEASURES, TISSUE_MEASURES, Settings
 from bids_app.study.scan import Scan
 
 log = logging.getLogger(__name__)
 
-Visits = dict[Scan, VisitImages]
-NEEDS = {"fa": "dwi", "connectome": "dwi"} | dict.fromkeys(TISSUE_MEASURES, "t1w")
+NEEDS = {"fa": "dwi", "connectome": "dwi"} | dict.fromkeys(T1W_MEASURES, "t1w")
 IMAGE_NAMES = {"dwi": "diffusion image", "t1w": "T1w image"}
-
-
-@dataclass
-class Stage:
-    workflow: str
-    measures: list[str]
-    limit_gb: float
-    jobs: dict[Scan, Callable[[], ScanRecord]] = field(default_factory=dict)
-    inputs: dict[Scan, str] = field(default_factory=dict)
-    """What a dry run says of each job."""
-    refused: dict[Scan, UserError] = field(default_factory=dict)
-    memory_gb: float = 0.0
-    """Of the largest job."""
-
-    def add(self, scan: Scan, job: Callable[[], ScanRecord], inputs: str, gb: float) -> None:
-        if gb > self.limit_gb:
-            self.refused[scan] = UsageError(
-                f"Its {self.workflow} needs about {gb:.1f} GB and the limit is "
-                f"{self.limit_gb:.1f} GB. Raise --mem, or choose other --measures."
-            )
-            return
-        self.jobs[scan], self.inputs[scan] = job, inputs
-        self.memory_gb = max(self.memory_gb, gb)
 
 
 def choose_measures(settings: Settings, visits: Visits) -> list[str]:
     """Those asked for by name must all be possible; otherwise, all that are."""
-    allowed = TISSUE_MEASURES if settings.anat_only else MEASURES
+    allowed = T1W_MEASURES if settings.anat_only else MEASURES
     if clash := [name for name in settings.measures if name not in allowed]:
         raise UsageError(f"--anat-only rules out --measures {clash[0]}. Drop one of them.")
     wanted = settings.measures or allowed
@@ -114,28 +88,22 @@ def plan_stages(
 
     def add_anatomy(stage: Stage, scan: Scan, images: VisitImages) -> None:
         job = partial(anatomy.process, plan, scan, images.t1w)
-        stage.add(scan, job, _names(images.t1w), plan.memory_gb(images.t1w))
+        stage.add(scan, job, names(images.t1w), plan.memory_gb(images.t1w))
 
     with_t1w = {scan: VisitImages(t1w=v.t1w) for scan, v in visits.items() if v.t1w}
-    stages = (
-        [
-            _fill(
-                Stage("anatomy", tissues, machine.memory_gb(settings.mem)),
-                with_t1w,
-                invalid,
-                add_anatomy,
-            )
-        ]
-        if tissues
-        else []
-    )
-    if len(tissues) < len(measures):
+    first = Stage("anatomy", tissues, machine.memory_gb(settings.mem))
+    stages = [fill(first, with_t1w, invalid, add_anatomy)] if tissues else []
+    later = {
+        "thickness": lambda: [thickness_stage(settings, plan, with_t1w, invalid)],
+        "fa connectome": lambda: _diffusion_stages(settings, plan, visits, measures, invalid),
+    }
+    for made, plan_later in later.items():
         try:
-            stages += _diffusion_stages(settings, plan, visits, measures, invalid)
+            stages += plan_later() if set(made.split()) & set(measures) else []
         except DownloadError as error:
             if settings.measures or not stages:
                 raise
-            log.warning("fa and connectome are left out: %s", error)
+            log.warning("Left out: %s. %s", " and ".join(made.split()), error)
     return stages
 
 
@@ -160,7 +128,7 @@ def _diffusion_stages(
         found = plan.acquisition(images, has_t1w=bool(images.t1w))
         for note in found.notes:
             log.warning("%s: %s", scan.name, note)
-        inputs = f"{_names(found.images + images.t1w)}; susceptibility: {found.distortion}"
+        inputs = f"{names(found.images + images.t1w)}; susceptibility: {found.distortion}"
         gb = max(diffusion_plan.memory_gb(found), shared.memory_gb(images.t1w))
         stage.add(scan, partial(diffusion.process, plan, scan, images), inputs, gb)
         if not tracking or scan not in stage.jobs:
@@ -185,32 +153,16 @@ def _diffusion_stages(
         for scan, images in visits.items()
         if images.dwi
     }
-    first = _fill(Stage("diffusion", ["fa"], second.limit_gb), with_dwi, invalid, add)
+    first = fill(Stage("diffusion", ["fa"], second.limit_gb), with_dwi, invalid, add)
     return [first, second] if tracking else [first]
 
 
-def _fill(
-    stage: Stage,
-    visits: Visits,
-    invalid: dict[Scan, UserError],
-    add: Callable[[Stage, Scan, VisitImages], None],
-) -> Stage:
-    for scan, images in visits.items():
-        try:
-            # The validator reports content that is not fetched too, but not what to do about it.
-            for path in images.t1w + images.dwi:
-                require_file(path)
-            if scan in invalid:
-                raise invalid[scan]
-            add(stage, scan, images)
-        except UserError as error:
-            stage.refused[scan] = error
-    return stage
-
-
 def _require_same_engines(layout: OutputLayout, settings: Settings, measures: list[str]) -> None:
+    needed = {"tracking": {"connectome"}, "surface": {"thickness"}}
     used = {
-        s: e for s, e in settings.engines.items() if s != "tracking" or "connectome" in measures
+        stage: tool
+        for stage, tool in settings.engines.items()
+        if needed.get(stage, {"fa", "connectome"}) & set(measures)
     }
     for record in read_records(layout):
         earlier = {s: e for s, e in record.processing.items() if used.get(s, e) != e}
@@ -233,7 +185,3 @@ def _require_same_anatomy(plan: anatomy.AnatomyPlan, visits: Visits) -> None:
                     f"with {made}. Use the same template and --sloppy, add gm and wm to --measures "
                     "to redo them, or choose another output folder."
                 )
-
-
-def _names(paths: list[Path]) -> str:
-    return ", ".join(path.name for path in paths)

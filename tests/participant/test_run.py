@@ -193,5 +193,5 @@ def test_without_downloads_diffusion_is_left_out_unless_named(copied, monkeypatc
     write_run(copied / "bids/sub-02/dwi/sub-02_dwi.nii.gz", simulate_run())
     options = ["--participant-label", "02", "--skip-bids-validation", "--dry-run"]
     assert run(copied, "participant", *options) == 0
-    assert "fa and connectome are left out" in caplog.text and "neurostrata-fetch" in caplog.text
+    assert "Left out: fa and connectome" in caplog.text and "neurostrata-fetch" in caplog.text
     assert run(copied, "participant", *options, "--measures", "gm", "fa") == 66
