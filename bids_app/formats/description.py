@@ -11,7 +11,7 @@ NAME = "Neurostrata"
 IGNORED = (
     "*.html", "figures", "log", "logs", "group", "earlier", "*_xfm.*", "*_dwimap.*",
     "*_timeseries.*", "*_relmat.*", "*_nodeindices.*", "*_tractogram.*", "*_index.*",
-    "*_dwi.bval", "*_dwi.bvec",
+    "*_dwi.bval", "*_dwi.bvec", "*_morph.*", "*_thickness.*", "*_geometry.*",
 )  # fmt: skip
 README = """\
 Derivatives of a BIDS dataset, written by Neurostrata.

@@ -14,12 +14,14 @@ import numpy as np
 from nibabel.filebasedimages import ImageFileError
 
 from bids_app.errors import DataError
+from bids_app.formats.bundles import load_bundle
 from bids_app.formats.layout import OutputLayout
 from bids_app.formats.matrices import read_matrix, read_nodes
 from bids_app.formats.record import ScanRecord
+from bids_app.formats.thickness import read_named, read_vertices
 from bids_app.methods.skeleton import Projection
 from bids_app.runtime.parallel import parallel_map
-from bids_app.study.geometry import Edges, Geometry, Skeleton, Voxels
+from bids_app.study.geometry import Edges, Geometry, Regions, Skeleton, Vertices, Voxels
 from bids_app.study.measure import Measure
 from bids_app.study.scan import Scan
 
@@ -51,7 +53,7 @@ def gather_measure(layout: OutputLayout, records: list[ScanRecord], name: str) -
     _require_one_processing(usable, name)
 
     first = usable[0]
-    geometry, is_volume = _geometry(layout, first, name), first.geometry == "voxels"
+    geometry, is_volume = _geometry(layout, first, name), first.geometry in ("voxels", "thickness")
     return Measure(
         name,
         [record.scan for record in usable],
@@ -118,7 +120,8 @@ def _reader(
 ) -> Callable[[ScanRecord], np.ndarray]:
     if isinstance(geometry, Edges):
         return lambda record: _edges(layout, record, name, geometry.nodes)
-    assert isinstance(geometry, Voxels)
+    if isinstance(geometry, Regions):
+        return lambda record: _thickness(layout, record, name, geometry)
     if isinstance(geometry, Skeleton) and geometry.of_sample:
         return _projector(layout, name, geometry)
 
@@ -152,7 +155,23 @@ def _edges(layout: OutputLayout, record: ScanRecord, name: str, nodes: list[str]
     return np.log1p(counts[np.triu_indices(len(nodes), 1)])
 
 
+def _thickness(
+    layout: OutputLayout, record: ScanRecord, name: str, geometry: Regions
+) -> np.ndarray:
+    files = {role: layout.root / path for role, path in record.files.items()}
+    with intact(path := layout.root / record.measures[name]):
+        if isinstance(geometry, Vertices):
+            return np.r_[read_vertices(files)[geometry.cortex], read_named(files["volumes"])]
+        return read_named(path, files["volumes"])[geometry.names].to_numpy()
+
+
 def _geometry(layout: OutputLayout, record: ScanRecord, name: str) -> Geometry:
+    if record.geometry == "thickness" and name in record.masks:
+        return load_bundle(layout.root / record.masks[name], [Vertices])
+    if record.geometry == "thickness":
+        tables = (layout.root / path for path in (record.measures[name], record.files["volumes"]))
+        with intact(layout.root / record.measures[name]):
+            return Regions(read_named(*tables).index.tolist())
     with intact(path := layout.root / record.masks[name]):
         if record.geometry == "edges":
             return Edges.between(read_nodes(path).index.tolist())

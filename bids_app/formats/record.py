@@ -29,7 +29,7 @@ class ScanRecord:
     masks: dict[str, str] = field(default_factory=dict)
     """Measure name → the template's mask of the voxels to analyse, or the table of nodes."""
     geometry: str = "voxels"
-    """Of the measures: ``voxels``, ``skeleton`` or ``edges``."""
+    """Of the measures: ``voxels``, ``skeleton``, ``edges`` or ``thickness``."""
     secondary: list[str] = field(default_factory=list)
     """Measures that are analysed only when they are named."""
     files: dict[str, str] = field(default_factory=dict)

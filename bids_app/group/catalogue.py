@@ -20,7 +20,7 @@ MODEL_CLASSES: tuple[type, ...] = (
     *(analysis.model for analysis in ANALYSES.values()),
     *(CovariateAdjuster, NormativeModel, OutcomeRegressor, PolarLDA, SubtypeNMF),
     *(Design, Norm, Outcome, SavedModel),
-    *(geometry.Edges, geometry.Regions, geometry.Skeleton, geometry.Voxels),
+    *(geometry.Edges, geometry.Regions, geometry.Skeleton, geometry.Vertices, geometry.Voxels),
 )
 RESULT_CLASSES: tuple[type, ...] = (
     *MODEL_CLASSES,

@@ -1,12 +1,16 @@
-"""Draw a value for each feature: as slices for voxels, and as the strongest for named features."""
+"""Draw a value for each feature: on slices, on the surface, or as the strongest named features."""
 
 import nibabel as nib
 import numpy as np
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure as Canvas
 from scipy import ndimage
 
+from bids_app.formats.morphometry import STRUCTURES
+from bids_app.reports.surfaces import VIEWS, draw_surface
 from bids_app.study.figures import Maps
-from bids_app.study.geometry import Edges, Geometry, Regions, Skeleton, Voxels
+from bids_app.study.geometry import Edges, Geometry, Regions, Skeleton, Vertices, Voxels
 
 N_SLICES = 8
 N_STRONGEST = 12
@@ -17,6 +21,8 @@ SKELETON_HALF_WIDTH = 2
 def draw_maps(canvas: Canvas, maps: Maps, geometry: Geometry) -> None:
     if isinstance(geometry, Voxels):
         _slices(canvas, maps, geometry)
+    elif isinstance(geometry, Vertices):
+        _surfaces(canvas, maps, geometry)
     else:
         _strongest(canvas, maps, geometry)
 
@@ -51,6 +57,21 @@ def _slices(canvas: Canvas, maps: Maps, geometry: Voxels) -> None:
         "Axial slices, inferior to superior; the left of the brain is on the left"
     )
     canvas.colorbar(image, ax=column, label=maps.unit, pad=0.01, aspect=10 * len(column))
+
+
+def _surfaces(canvas: Canvas, maps: Maps, geometry: Vertices) -> None:
+    limit = float(np.nanquantile(np.abs(maps.values), 0.998)) or 1.0
+    scale, first = ScalarMappable(Normalize(-limit, limit), "RdBu_r"), int(geometry.cortex.sum())
+    canvas.set_figheight(1.5 * len(maps.labels) + 0.3)
+    rows = canvas.subplots(len(maps.labels), 2, squeeze=False, width_ratios=(24, 1))
+    for (cortex, deep), label, values in zip(rows, maps.labels, maps.values, strict=True):
+        draw_surface(cortex, geometry, geometry.on_mesh(values), scale)
+        cortex.set_ylabel(label)
+        deep.imshow(scale.to_rgba(values[first:].reshape(2, -1).T), aspect="auto")
+        deep.set_yticks(range(len(STRUCTURES)), STRUCTURES, fontsize=7)
+        deep.set_xticks([0, 1], "LR", fontsize=7)
+    rows[-1, 0].set_xlabel(VIEWS)
+    canvas.colorbar(scale, ax=rows, label=maps.unit, pad=0.01, aspect=10 * len(rows))
 
 
 def _strongest(canvas: Canvas, maps: Maps, geometry: Regions) -> None:

@@ -79,4 +79,22 @@ class Edges(Regions):
         return cls([f"{a} – {b}" for i, a in enumerate(nodes) for b in nodes[i + 1 :]], nodes)
 
 
+@dataclass(frozen=True, eq=False)
+class Vertices(Regions):
+    """Cortical vertices, left first. Any further names are of subcortical volumes."""
+
+    cortex: np.ndarray
+    """(2, vertices): which of the mesh's are features."""
+    mesh: np.ndarray
+    """The inflated hemispheres, to draw on."""
+    faces: np.ndarray
+
+    noun = "vertices and volumes"
+
+    def on_mesh(self, values: np.ndarray) -> np.ndarray:
+        placed = np.full(self.cortex.shape, np.nan, np.float32)
+        placed[self.cortex] = values[: self.cortex.sum()]
+        return placed
+
+
 Geometry = Voxels | Regions
