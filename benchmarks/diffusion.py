@@ -3,7 +3,8 @@
     NEUROSTRATA_TEST_DATA=… NEUROSTRATA_RESOURCES=… python benchmarks/diffusion.py [PERSON …]
 
 Our time has start-up, the validator, writing and the report in it. The peer's has none of them,
-nor a projection, a gradient check or the T1w's brain extraction, which neither library offers.
+nor a projection, a gradient check or the T1w's brain extraction, which neither library offers. We
+segment the T1w and register it to a template on the way; the peer's time for those stands apart.
 """
 
 import os
@@ -80,6 +81,14 @@ def peer(folder, t1w_mask):
     return seconds
 
 
+def peer_segmentation(folder, t1w_mask):
+    t1w, brain = to_ants(Volume.load(next(folder.glob("anat/*T1w.nii.gz")))), to_ants(t1w_mask)
+    template = to_ants(Volume.load(locate({})["t1w-template"]))
+    # The default neighbourhood is for 2D images, and is refused for 3D ones.
+    seconds, _ = cpu_seconds(lambda: ants.atropos(t1w, brain, m="[0.2,1x1x1]"))
+    return seconds + cpu_seconds(lambda: ants.registration(template, t1w * brain, "SyN"))[0]
+
+
 def write_large(bids):
     """A simulated head at the size of UK Biobank's protocol, with reversed unweighted volumes."""
     shape = (104, 104, 72)
@@ -99,7 +108,9 @@ def write_large(bids):
 
 def main(people):
     bids = real_data() / "raw/bids-dwi"
-    print("| Person | CPU s | Again | Peak GB | DIPY and ANTsPy | Ratio | Their steps |")
+    print(
+        "| Person | CPU s | Again | Peak GB | DIPY and ANTsPy | Ratio | With the T1w | Their steps |"
+    )
     for person in people:
         with TemporaryDirectory() as folder:
             out = Path(folder, "out")
@@ -112,10 +123,12 @@ def main(people):
             (seconds, peak_gb), (again, _) = ours(bids, out, person), ours(bids, out, person)
             mask = next(out.glob("sub-*/anat/*desc-brain_mask.nii.gz"), None)
             theirs = peer(bids / f"sub-{person}", mask and Volume.load(mask))
+            extra = peer_segmentation(bids / f"sub-{person}", Volume.load(mask)) if mask else 0
         steps = ", ".join(f"{step} {spent:.0f}" for step, spent in theirs.most_common())
         print(
             f"| {person} | {seconds:.0f} | {again:.0f} | {peak_gb:.1f} | {theirs.total():.0f} | "
-            f"{seconds / theirs.total():.2f} | {steps} |",
+            f"{seconds / theirs.total():.2f} | "
+            f"{theirs.total() + extra:.0f}, {seconds / (theirs.total() + extra):.2f} | {steps} |",
             flush=True,
         )
 
