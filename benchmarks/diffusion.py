@@ -106,32 +106,29 @@ def write_large(bids):
     (bids / "dataset_description.json").write_text('{"Name": "large", "BIDSVersion": "1.11.1"}')
 
 
-def main(people):
-    bids = real_data() / "raw/bids-dwi"
-    print(
-        "| Person | CPU s | Again | Peak GB | DIPY and ANTsPy | Ratio | With the T1w | Their steps |"
+def main(people, work):
+    real, large = real_data() / "raw/bids-dwi", work / "bids"
+    if "large" in people:
+        write_large(large)
+    # Ours all come first, since a child's peak memory is at least that of its parent.
+    first, again = (
+        {name: ours(large if name == "large" else real, work / name, name) for name in people}
+        for _ in range(2)
     )
-    for person in people:
-        with TemporaryDirectory() as folder:
-            out = Path(folder, "out")
-            if person == "large":
-                write_large(Path(folder, "bids"))
-                print(
-                    "| large | {:.0f} | | {:.1f} |".format(*ours(Path(folder, "bids"), out, person))
-                )
-                continue
-            (seconds, peak_gb), (again, _) = ours(bids, out, person), ours(bids, out, person)
-            mask = next(out.glob("sub-*/anat/*desc-brain_mask.nii.gz"), None)
-            theirs = peer(bids / f"sub-{person}", mask and Volume.load(mask))
-            extra = peer_segmentation(bids / f"sub-{person}", Volume.load(mask)) if mask else 0
-        steps = ", ".join(f"{step} {spent:.0f}" for step, spent in theirs.most_common())
-        print(
-            f"| {person} | {seconds:.0f} | {again:.0f} | {peak_gb:.1f} | {theirs.total():.0f} | "
-            f"{seconds / theirs.total():.2f} | "
-            f"{theirs.total() + extra:.0f}, {seconds / (theirs.total() + extra):.2f} | {steps} |",
-            flush=True,
-        )
+    for name, (seconds, peak_gb) in first.items():
+        print(f"{name}: {seconds:.0f} s, again {again[name][0]:.0f} s, {peak_gb:.1f} GB")
+        if name == "large":
+            continue
+        masks = (work / name).glob("sub-*/anat/*desc-brain_mask.nii.gz")
+        folder, mask = real / f"sub-{name}", next(map(Volume.load, masks), None)
+        theirs = peer(folder, mask)
+        print("  " + ", ".join(f"{step} {spent:.0f}" for step, spent in theirs.most_common()))
+        print(f"  peer {theirs.total():.0f} s, ratio {seconds / theirs.total():.2f}")
+        if mask:
+            whole = theirs.total() + peer_segmentation(folder, mask)
+            print(f"  with the T1w's segmentation {whole:.0f} s, ratio {seconds / whole:.2f}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or PEOPLE)
+    with TemporaryDirectory() as scratch:
+        main(sys.argv[1:] or PEOPLE, Path(scratch))
