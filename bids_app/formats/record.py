@@ -64,6 +64,10 @@ class ScanRecord:
     def scan(self) -> Scan:
         return Scan(self.participant_id, self.session_id)
 
+    @property
+    def title(self) -> str:
+        return ", ".join(filter(None, (self.workflow.capitalize(), self.session_id)))
+
     def save(self, path: Path) -> None:
         write_json(path, {"format_version": RECORD_VERSION} | asdict(self))
 
