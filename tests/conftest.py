@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pooch
 import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
@@ -15,6 +16,28 @@ settings.load_profile("quick")
 def one_blas_thread():
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_downloads(tmp_path_factory):
+    """Whatever this machine has cached or can reach, a test has only the resources it provides."""
+    cache, retrieve = tmp_path_factory.mktemp("cache"), pooch.retrieve
+
+    def from_own_server(url, *args):
+        if not url.startswith("http://127.0.0.1:"):
+            raise OSError
+        return retrieve(url, *args)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("NEUROSTRATA_RESOURCES", raising=False)
+        patch.setattr("bids_app.runtime.resources.user_cache_path", lambda _: cache)
+        patch.setattr(pooch, "retrieve", from_own_server)
+        yield
+
+
+@pytest.fixture
+def real_resources(real_data, monkeypatch):
+    monkeypatch.setenv("NEUROSTRATA_RESOURCES", str(real_data / "resources"))
 
 
 @pytest.fixture

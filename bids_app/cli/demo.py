@@ -55,7 +55,10 @@ def _demo(folder: Path) -> int:
     measures = [f"{name}={path}" for name, path in study.measures.items()]
     output = folder / "derivatives"
     levels = {
-        "participant": ["--sloppy", "--config", str(config), "--resource", *resources],
+        "participant": [
+            *("--measures", "gm", "wm", "fa", "connectome"),
+            *("--sloppy", "--config", str(config), "--resource", *resources),
+        ],
         "group": [
             *("--add-measure", *measures),
             *("--analysis", "subtypes", "factors", "outcome:fa", "outcome:thickness"),

@@ -184,12 +184,7 @@ def test_too_little_memory_is_refused(processed, caplog):
     assert "sub-02: Its anatomy needs" in caplog.text and "Raise --mem" in caplog.text
 
 
-def test_without_downloads_diffusion_is_left_out_unless_named(copied, monkeypatch, caplog):
-    def offline(*_):
-        raise OSError
-
-    monkeypatch.setattr("pooch.retrieve", offline)
-    monkeypatch.delenv("NEUROSTRATA_RESOURCES", raising=False)
+def test_without_downloads_diffusion_is_left_out_unless_named(copied, caplog):
     write_run(copied / "bids/sub-02/dwi/sub-02_dwi.nii.gz", simulate_run())
     options = ["--participant-label", "02", "--skip-bids-validation", "--dry-run"]
     assert run(copied, "participant", *options) == 0

@@ -65,7 +65,6 @@ def served(tmp_path, monkeypatch):
     (tmp_path / "atlas.txt").write_text("regions")
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
     monkeypatch.setattr("bids_app.runtime.resources.user_cache_path", lambda _: tmp_path / "cache")
-    monkeypatch.delenv("NEUROSTRATA_RESOURCES", raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -96,6 +95,5 @@ def test_a_prefilled_folder_is_used_and_checked(served, tmp_path, monkeypatch):
         served.find()
 
 
-def test_every_pinned_hash_is_that_of_the_real_file(real_data, monkeypatch):
-    monkeypatch.setenv("NEUROSTRATA_RESOURCES", str(real_data / "resources"))
+def test_every_pinned_hash_is_that_of_the_real_file(real_data, real_resources):
     assert all(path.is_relative_to(real_data) for path in locate({}, DOWNLOADS).values())

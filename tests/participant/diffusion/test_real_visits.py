@@ -13,10 +13,7 @@ from bids_app.formats.record import read_records
 from bids_app.formats.series import Series
 from bids_app.inputs.diffusion import read_run
 
-
-@pytest.fixture(autouse=True)
-def offline_resources(real_data, monkeypatch):
-    monkeypatch.setenv("NEUROSTRATA_RESOURCES", str(real_data / "resources"))
+pytestmark = pytest.mark.usefixtures("real_resources")
 
 
 def run(bids, out, person, *options):
