@@ -13,13 +13,10 @@ from bids_app.participant.anatomy.template import read_template_image
 from bids_app.participant.thickness.builtin.mesh import Mesh
 from bids_app.participant.thickness.builtin.sampling import centres, sample
 
-RESOURCES = ("atlas-template", "subcortical-atlas", "dk-atlas", "regfusion-lh", "regfusion-rh")
-# Each atlas's numbers for the structures of `SUBCORTICAL`.
-NUMBERS = {
-    "subcortical-atlas": (4, 5, 6, 7, 9, 10, 11, 15, 16, 17, 18, 19, 20, 21),
-    "dk-atlas": (35, 36, 37, 38, 40, 41, 39, 76, 77, 78, 79, 81, 82, 80),
-}
-# Harvard-Oxford's brainstem, and its ventricles with the nuclei that white matter encloses.
+RESOURCES = ("atlas-template", "subcortical-atlas", "regfusion-lh", "regfusion-rh")
+# Harvard-Oxford's numbers for the structures of `SUBCORTICAL`,
+STRUCTURES = (4, 5, 6, 7, 9, 10, 11, 15, 16, 17, 18, 19, 20, 21)
+# for the brainstem, and for the ventricles with the nuclei that white matter encloses.
 BRAINSTEM, ENCLOSED = 8, (3, 4, 5, 6, 7, 11, 14, 15, 16, 17, 18, 21)
 LEFT, RIGHT, CORE = 1, 2, 4
 ZONE_MM = 2.0
@@ -44,16 +41,13 @@ def read_zones(files: Mapping[str, Path]) -> Volume:
     return grid.like((cerebrum * sides + core * CORE).astype(np.uint8))
 
 
-def read_structures(files: Mapping[str, Path]) -> list[Volume]:
-    """Each atlas's opinion, as labels from 1 in the order of `SUBCORTICAL`."""
-    opinions = []
-    for name, numbers in NUMBERS.items():
-        atlas = read_template_image(files[name])
-        values = np.rint(atlas.data).astype(np.int16)
-        own = np.zeros(max(values.max(), *numbers) + 1, np.uint8)
-        own[list(numbers)] = np.arange(1, len(numbers) + 1)
-        opinions.append(atlas.like(own[values]))
-    return opinions
+def read_structures(files: Mapping[str, Path]) -> Volume:
+    """Labels from 1, in the order of `SUBCORTICAL`."""
+    atlas = read_template_image(files["subcortical-atlas"])
+    values = np.rint(atlas.data).astype(np.int16)
+    own = np.zeros(max(values.max(), *STRUCTURES) + 1, np.uint8)
+    own[list(STRUCTURES)] = np.arange(1, len(STRUCTURES) + 1)
+    return atlas.like(own[values])
 
 
 def read_sheets(files: Mapping[str, Path]) -> list[Mesh]:

@@ -24,7 +24,6 @@ from bids_app.participant.tissues import Tissues
 
 MESH_MM = 1.0
 WARP_MM = 2.5
-DEEP_MARGIN_MM = 8.0
 PAINTED_DEPTHS = np.linspace(0.1, 0.9, 5)
 
 
@@ -53,12 +52,13 @@ def measure(
     there = SampledWarp(to_atlas, t1w.grid(WARP_MM))
     template = read_template_image(files["atlas-template"])
     back = SampledWarp(from_atlas, template.trim(8).grid(2 * WARP_MM))
-    nuclei = _nuclei(t1w, levels, template, atlas.read_structures(files), there, sloppy)
+    nuclei = segment_nuclei(t1w, template, atlas.read_structures(files), there, sloppy=sloppy)
 
     field = respaced(whiteness(t1w, tissues, levels), MESH_MM)
     zones = field.like(there.carry(atlas.read_zones(files)).onto(field, order=0).data.astype("u1"))
     core = zones.like(zones.data & atlas.CORE)
-    on_vertices, regions, euler_numbers, columns = [], {}, [], []
+    regions: dict[str, float] = {}
+    on_vertices, euler_numbers, columns = [], [], []
     for side, sheet, names in zip(
         (atlas.LEFT, atlas.RIGHT), atlas.read_sheets(files), surface.regions5, strict=True
     ):
@@ -71,7 +71,7 @@ def measure(
 
         sheet = fit_sheet(sheet.at(back(sheet.points)), ribbon.middle, ribbon.normals, seed)
         vertices = nearest_vertices(sheet, ribbon.middle, ribbon.normals)
-        cortex &= np.append(names != "", False)[vertices]
+        cortex &= ribbon.has_grey & np.append(names != "", False)[vertices]
         vertices, thickness = vertices[cortex], ribbon.thickness(cortex)
         areas = np.linalg.norm(white.at(ribbon.inner).vector_areas()[cortex], axis=1)
         regions |= _regional_means(names, vertices, thickness, areas)
@@ -87,19 +87,6 @@ def measure(
     )
     painted = _paint(tissues.gm, *map(np.concatenate, zip(*columns, strict=True)))
     return Measured(morphometry, painted, nuclei)
-
-
-def _nuclei(
-    t1w: Volume,
-    levels: np.ndarray,
-    template: Volume,
-    opinions: list[Volume],
-    to_atlas: SampledWarp,
-    sloppy: bool,
-) -> Volume:
-    roughly = to_atlas.carry(opinions[0])
-    block = t1w.crop(t1w.covering(roughly.trim(DEEP_MARGIN_MM)))
-    return segment_nuclei(block, levels, template, opinions, to_atlas, sloppy=sloppy).uncrop(t1w)
 
 
 def _regional_means(

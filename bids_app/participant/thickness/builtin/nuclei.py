@@ -1,80 +1,82 @@
-"""The subcortical structures: atlases say roughly where, and the intensities say to which edge."""
-
-from collections.abc import Callable
+"""The subcortical structures: an atlas says roughly where, and the intensities to which edge."""
 
 import numpy as np
+from scipy import ndimage
 
 from bids_app.formats.images import Volume
 from bids_app.formats.morphometry import SUBCORTICAL
 from bids_app.participant.thickness.builtin.refinement import refine
-from bids_app.participant.thickness.builtin.sampling import centres, respaced, sample
+from bids_app.participant.thickness.builtin.sampling import SampledWarp, centres, respaced, sample
 
+MARGIN_MM = 8.0
 REGISTRATION_MM = 1.5
-# How far an atlas's edge may be from the person's, after registration.
+# How far the atlas's edge may be from the person's, after registration.
 DOUBT_FWHM_MM = 3.0
-TISSUE_FLOOR = 0.05
-NEIGHBOUR_WEIGHT = 2.0
+# Where pure fluid, grey matter and white matter lie among the template's intensities.
+TISSUE_PERCENTILES = (2, 40, 85)
+TISSUE_FLOOR = 0.02
+NEIGHBOUR_WEIGHT = 1.0
 ITERATIONS = 6
+DESPECKLING_SD_MM = 0.7
 
 
 def segment_nuclei(
-    t1w: Volume,
-    levels: np.ndarray,
-    template: Volume,
-    opinions: list[Volume],
-    to_atlas: Callable[[np.ndarray], np.ndarray],
-    *,
-    sloppy: bool,
+    t1w: Volume, template: Volume, structures: Volume, to_atlas: SampledWarp, *, sloppy: bool
 ) -> Volume:
-    """Label a block of a brain from 1, in the order of `SUBCORTICAL`."""
-    warp = refine(respaced(t1w, REGISTRATION_MM), template, to_atlas, 5 if sloppy else 30)
-    landed = warp(centres(t1w))
-    priors = _priors([t1w.like(sample(atlas, landed, order=0)) for atlas in opinions])
-    near = priors.sum(axis=0) > 0.01
-    priors = priors[:, near]
-    around = _tissue_priors(sample(template, landed[near]), template)
-    priors = np.vstack([around * np.maximum(1 - priors.sum(axis=0), 0.01), priors])
-    labels = np.zeros(near.shape, np.uint8)
-    labels[near] = _classify(t1w.data[near], priors, near, levels).argmax(axis=0)
-    return t1w.like(labels)
+    """Label a brain as `structures` labels `template`: from 1, in the order of `SUBCORTICAL`."""
+    block = t1w.crop(t1w.covering(to_atlas.carry(structures).trim(MARGIN_MM)))
+    warp = refine(respaced(block, REGISTRATION_MM), template, to_atlas, 5 if sloppy else 30)
+    landed, structures = warp(centres(block)), structures.trim(MARGIN_MM)
+    near = sample(structures.like(structures.data > 0).smooth(DOUBT_FWHM_MM), landed) > 0.01
+    priors = np.array([sample(prior, landed[near]) for prior in _priors(template, structures)])
+    labels, best = np.zeros(near.shape, np.uint8), np.zeros(near.shape, np.float32)
+    for number, posterior in enumerate(_classify(block.data, near, priors)):
+        share = np.full(near.shape, number == 0, np.float32)
+        share[near] = posterior
+        share = ndimage.gaussian_filter(share, DESPECKLING_SD_MM / block.voxel_mm)
+        labels[share > best], best = number, np.maximum(share, best)
+    return block.like(labels).uncrop(t1w)
 
 
-def _priors(opinions: list[Volume]) -> np.ndarray:
-    priors = np.zeros((len(SUBCORTICAL), *opinions[0].data.shape), np.float32)
-    for number, prior in enumerate(priors, start=1):
-        votes = opinions[0].like(np.mean([own.data == number for own in opinions], axis=0))
-        if votes.data.any():
-            box = votes.box(2 * DOUBT_FWHM_MM)
-            # Each atlas is drawn generously, so the square trusts mainly what all agree on.
-            prior[box] = votes.crop(box).smooth(DOUBT_FWHM_MM).data ** 2
-    return priors
+def _priors(template: Volume, structures: Volume) -> list[Volume]:
+    """Of fluid, other grey matter and white matter, and then of each structure."""
+
+    def doubted(values: np.ndarray) -> np.ndarray:
+        return structures.like(values).smooth(DOUBT_FWHM_MM).data
+
+    own = [doubted(structures.data == number + 1) for number in range(len(SUBCORTICAL))]
+    # What a structure may give way to is what lies around it, beyond its own blurred edge.
+    outside = ~ndimage.binary_dilation(structures.data > 0)
+    levels = np.percentile(template.data[template.data > 0], TISSUE_PERCENTILES)
+    values = template.onto(structures).data
+    around = np.array([doubted(outside * np.interp(values, levels, row)) for row in np.eye(3)])
+    shares = (around + 1e-6) / (around + 1e-6).sum(axis=0) + TISSUE_FLOOR
+    others = shares / shares.sum(axis=0) * np.maximum(1 - np.sum(own, axis=0), 0.01)
+    return [structures.like(prior) for prior in (*others, *own)]
 
 
-def _tissue_priors(values: np.ndarray, template: Volume) -> np.ndarray:
-    """Fluid, grey and white matter, by the template's intensities."""
-    levels = np.percentile(template.data[template.data > 0], [2, 40, 85])
-    shares = np.array([np.interp(values, levels, own) for own in np.eye(3)]) + TISSUE_FLOOR
-    return (shares / shares.sum(axis=0)).astype(np.float32)
-
-
-def _classify(
-    values: np.ndarray, priors: np.ndarray, near: np.ndarray, levels: np.ndarray
-) -> np.ndarray:
-    """From the priors of three tissues and the structures, the posteriors of none and of each."""
+def _classify(image: np.ndarray, near: np.ndarray, priors: np.ndarray) -> np.ndarray:
+    """At the voxels `near`, the posterior of no structure and then of each."""
+    values, voxels = image[near] / image[near].mean(), np.argwhere(near)
+    # The thalamus brightens towards its outer edge, so a class's mean is a plane.
+    design = np.column_stack([np.ones(len(values)), voxels - voxels.mean(axis=0)])
     index = np.pad(np.cumsum(near).reshape(near.shape) * near, 1)
     sides = [np.roll(index, way, axis)[index > 0] for axis in range(3) for way in (-1, 1)]
-    posterior, support = priors**2, np.float32(1)
+    posterior, support = priors**2, np.ones_like(priors)
     for _ in range(ITERATIONS):
-        weights = posterior + 1e-12
-        means = weights @ values / weights.sum(axis=1)
-        errors = (values - means[:, None]) ** 2
-        variances = (weights * errors).sum(axis=1) / weights.sum(axis=1)
-        variances = np.maximum(variances, ((levels[2] - levels[1]) / 10) ** 2)[:, None]
-        likelihood = np.exp(-errors / variances / 2) / np.sqrt(variances / variances.min())
-        posterior = priors * support * (likelihood + 1e-6)
+        likelihood = np.array([_likelihood(values, design, own + 1e-12) for own in posterior])
+        posterior = priors * support * likelihood
         posterior /= posterior.sum(axis=0)
         merged = np.vstack([posterior[:3].sum(axis=0), posterior[3:]])
         padded = np.pad(merged, [(0, 0), (1, 0)])
-        agreeing = sum(padded[:, side] for side in sides) / len(sides)
+        agreeing = np.mean([padded[:, side] for side in sides], axis=0)
         support = np.exp(NEIGHBOUR_WEIGHT * agreeing)[[0, 0, *range(len(merged))]]
     return merged
+
+
+def _likelihood(values: np.ndarray, design: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Under the Gaussian that a weighted regression fits, with a floor for outliers."""
+    weighted = design.T * weights
+    errors = (values - design @ np.linalg.lstsq(weighted @ design, weighted @ values)[0]) ** 2
+    variance = max(np.average(errors, weights=weights), 0.01**2)
+    return (np.exp(-errors / variance / 2) / np.sqrt(variance) + 1e-4).astype(np.float32)

@@ -17,7 +17,10 @@ INWARD, OUTWARD, FREEDOM = 7, 20, 4
 TAIL = 4
 # A rise of this share of the grey-white contrast is the opposite bank, or dura.
 RISE = 0.2
-THICKEST_MM = 5.0
+# A dip with this share of fluid is no noise, so any rise after it counts.
+SURELY_FLUID = 0.4
+# Blur alone makes 1 mm of grey where white matter meets fluid, as at the wall of a ventricle.
+THINNEST_MM, THICKEST_MM = 1.2, 5.0
 # Rounds of averaging over neighbours. The Gaussian that n rounds make has an SD of √n / 2 mm.
 NARROW, WIDE = 4, 40
 PASSES = 3
@@ -34,6 +37,10 @@ class Ribbon:
     @property
     def middle(self) -> np.ndarray:
         return (self.inner + self.outer) / 2
+
+    @property
+    def has_grey(self) -> np.ndarray:
+        return np.linalg.norm(self.outer - self.inner, axis=1) >= THINNEST_MM
 
     def thickness(self, cortex: np.ndarray) -> np.ndarray:
         """At `cortex`: the mean of the shortest ways from each edge to the other."""
@@ -97,8 +104,9 @@ def _end_of_grey(profile: np.ndarray, start: int, white: float, grey: float, flu
     Blur moves fluid about but keeps its sum, so this holds in a sulcus narrower than a voxel.
     """
     darkest, end, fluid_steps, before, in_fluid = profile[start], float(start), 0.0, 0.0, 0
+    doubt = 1.0
     for at in range(start + 1, len(profile)):
-        if profile[at] > darkest + RISE * (white - grey) or in_fluid == TAIL:
+        if profile[at] > darkest + doubt * RISE * (white - grey) or in_fluid == TAIL:
             break
         share = min(max((grey - profile[at]) / max(grey - fluid, 1e-6), 0.0), 1.0)
         fluid_steps += (before + share) / 2
@@ -107,4 +115,5 @@ def _end_of_grey(profile: np.ndarray, start: int, white: float, grey: float, flu
             in_fluid += 1
         if profile[at] < darkest:
             darkest, end = profile[at], at - fluid_steps
+            doubt = max(1 - share / SURELY_FLUID, 0.0)
     return end
