@@ -9,14 +9,12 @@ from bids_app.participant.thickness.builtin.mesh import Mesh
 NORMAL_MM = 4.0
 # Rounds of smoothing for each move: the sheet is stiff at first.
 STIFFNESS = (40, 40, 20, 20, 10, 10, 5, 5)
-SAMPLE_SIZE = 15_000
 FURTHEST_MM = 10.0
 
 
-def fit_sheet(sheet: Mesh, points: np.ndarray, normals: np.ndarray, seed: int) -> Mesh:
+def fit_sheet(sheet: Mesh, points: np.ndarray, normals: np.ndarray) -> Mesh:
     """Draw the average cortex into the person's folds, by closest points in both directions."""
-    chosen = np.random.default_rng(seed).permutation(len(points))[:SAMPLE_SIZE]
-    targets, size = _oriented(points[chosen], normals[chosen]), len(sheet.points)
+    targets, size = _oriented(points, normals), len(sheet.points)
     tree = KDTree(targets)
     for rounds in STIFFNESS:
         own = _oriented(sheet.points, sheet.normals())
@@ -24,6 +22,7 @@ def fit_sheet(sheet: Mesh, points: np.ndarray, normals: np.ndarray, seed: int) -
         partners = np.append(tree.query(own)[1], np.arange(len(targets)))
         gaps = targets[partners] - own[vertices]
         weights = 1 / (1 + (gaps**2).sum(axis=1) / FURTHEST_MM**2) ** 2
+        weights[size:] *= size / len(targets)
         total = np.bincount(vertices, weights)
         pulls = [np.bincount(vertices, weights * axis) / total for axis in gaps.T[:3]]
         sheet = sheet.at(sheet.points + sheet.average(np.column_stack(pulls), total, rounds))

@@ -47,7 +47,7 @@ def measure(
     sloppy: bool,
     seed: int,
 ) -> Measured:
-    """`t1w` is the stripped, bias-corrected brain, on the grid of `tissues`."""
+    """`t1w` is the stripped, bias-corrected brain, on the grid of `tissues`. Nothing is random."""
     levels = tissue_levels(t1w, tissues)
     there = SampledWarp(to_atlas, t1w.grid(WARP_MM))
     template = read_template_image(files["atlas-template"])
@@ -69,7 +69,7 @@ def measure(
         cortex = (abs(sample(field, white.points)) < 0.1) & (sample(nuclei, outside, 0) == 0)
         ribbon = find_ribbon(t1w, white, cortex, levels)
 
-        sheet = fit_sheet(sheet.at(back(sheet.points)), ribbon.middle, ribbon.normals, seed)
+        sheet = fit_sheet(sheet.at(back(sheet.points)), ribbon.middle, ribbon.normals)
         vertices = nearest_vertices(sheet, ribbon.middle, ribbon.normals)
         cortex &= ribbon.has_grey & np.append(names != "", False)[vertices]
         vertices, thickness = vertices[cortex], ribbon.thickness(cortex)
