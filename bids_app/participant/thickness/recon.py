@@ -1,0 +1,151 @@
+"""Run ``recon-all`` so that a subject is either whole or absent from the SUBJECTS_DIR."""
+
+import logging
+import os
+import re
+import shutil
+import tempfile
+import uuid
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from filelock import FileLock
+
+from bids_app.errors import DataError, UsageError
+from bids_app.inputs.freesurfer.subject import LOG, fault, read_subject, release
+from bids_app.inputs.freesurfer.vertices import has_surfaces
+from bids_app.inputs.images import opened
+from bids_app.runtime.commands import CommandError, find_program, run_command
+from bids_app.runtime.files import file_hash, write_text
+
+log = logging.getLogger(__name__)
+
+ATTEMPTS = ".neurostrata"
+SOURCES = "scripts/neurostrata-T1w.sha256"
+WIDEST_MM = 256
+
+
+def check_freesurfer(licence: Path | None) -> dict[str, str]:
+    """The version, once FreeSurfer has shown that it accepts the licence."""
+    for program in ("recon-all", "mri_convert"):
+        find_program(program, suite="FreeSurfer")
+    environment = _environment(licence)
+    # recon-all itself does not read the licence, but the programs that it calls do.
+    with tempfile.TemporaryDirectory() as folder:
+        nib.Nifti1Image(np.ones((4, 4, 4), np.uint8), np.eye(4)).to_filename(f"{folder}/in.nii")
+        try:
+            convert = ["mri_convert", "in.nii", "out.mgz"]
+            run_command(convert, folder=Path(folder), environment=environment)
+        except CommandError as error:
+            raise UsageError(
+                f"FreeSurfer does not run with the licence {environment['FS_LICENSE']}. Check "
+                f"that file and the installation. {error}"
+            ) from error
+    banner = run_command(["recon-all", "-version"], environment=environment, check=False)
+    stamp = Path(os.environ["FREESURFER_HOME"], "build-stamp.txt")
+    stamped = release(stamp.read_text(errors="replace")) if stamp.is_file() else ""
+    return {"FreeSurfer": stamped or release(banner) or "unknown"}
+
+
+def memory_gb(version: str) -> float:
+    """Version 8 runs neural networks, and a build with no number is taken to be as new."""
+    return 4.0 if re.match(r"[5-7]\b", version) else 24.0
+
+
+def is_finished(subjects_dir: Path, name: str, t1w: list[Path]) -> bool:
+    subject = subjects_dir / name
+    return not fault(subject) and _is_of(subject, t1w)
+
+
+def run_recon_all(t1w: list[Path], subjects_dir: Path, name: str, licence: Path | None) -> Path:
+    """The finished subject's folder. One that is already there is never changed."""
+    subject = subjects_dir / name
+    # Needs no lock, so that a SUBJECTS_DIR of finished subjects may be read-only.
+    if is_finished(subjects_dir, name, t1w):
+        return subject
+    attempts = subjects_dir.resolve() / ATTEMPTS / name
+    attempts.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(attempts.with_name(f"{name}.lock")):
+        if not os.path.lexists(subject):
+            # recon-all would take a killed run's half-written volumes for edits to be kept.
+            shutil.rmtree(attempts, ignore_errors=True)
+            _attempt(t1w, attempts, name, licence).rename(subject)
+            shutil.rmtree(attempts, ignore_errors=True)
+        elif cause := fault(subject):
+            raise DataError(f"{subject}: {cause}. Finish it, or move it away to have it redone.")
+        elif not _is_of(subject, t1w):
+            raise DataError(
+                f"{subject} was made from other images than {', '.join(p.name for p in t1w)} as "
+                "they are now. Move it away to have it redone."
+            )
+    return subject
+
+
+def _attempt(t1w: list[Path], attempts: Path, name: str, licence: Path | None) -> Path:
+    if re.search(r"\s", str(attempts)):
+        raise UsageError(
+            f"recon-all cannot work in {attempts.parents[1]}, whose path has a space. Choose "
+            "another folder with --fs-subjects-dir."
+        )
+    environment, flags, hashes = _environment(licence), _flags(t1w), _hashes(t1w)
+    attempts.mkdir(exist_ok=True)
+    # A new folder each time, in case a killed job's recon-all lives on.
+    folder = attempts / uuid.uuid4().hex[:8]
+    folder.mkdir()
+    for number, image in enumerate(t1w, start=1):
+        link = folder / f"T1w{number}.nii{'.gz' * (image.suffix == '.gz')}"
+        link.symlink_to(image.absolute())
+        flags += ["-i", str(link)]
+    threads, subject = int(os.environ.get("OMP_NUM_THREADS", "1")), folder / name
+    log.info("Running recon-all, which takes hours. Its log is %s", subject / LOG)
+    run_command(
+        ["recon-all", "-all", *flags, "-subjid", name, "-sd", folder, "-openmp", threads],
+        folder=folder,
+        environment=environment | {"SUBJECTS_DIR": str(folder)},
+    )
+    read_subject(subject, None)
+    if not has_surfaces(subject):
+        raise DataError(f"recon-all made no registered spheres. See {subject / LOG}.")
+    write_text(subject / SOURCES, hashes)
+    return subject
+
+
+def _flags(t1w: list[Path]) -> list[str]:
+    shapes, widest = set(), 0.0
+    for path in t1w:
+        with opened(path) as img:
+            shapes.add(img.shape[:3])
+            widest = max(widest, *np.multiply(img.shape[:3], img.header.get_zooms()[:3]))
+    if len(shapes) > 1:
+        raise DataError(
+            f"{' and '.join(path.name for path in t1w)} differ in size, so recon-all cannot "
+            "average them. Choose one of them with --bids-filter-file."
+        )
+    return ["-cw256"] if widest > WIDEST_MM else []
+
+
+def _hashes(t1w: list[Path]) -> str:
+    return "".join(f"{file_hash(path)}\n" for path in t1w)
+
+
+def _is_of(subject: Path, t1w: list[Path]) -> bool:
+    """A subject that was made elsewhere has no record of its images, and is taken on trust."""
+    return not (subject / SOURCES).exists() or (subject / SOURCES).read_text() == _hashes(t1w)
+
+
+def _environment(licence: Path | None) -> dict[str, str]:
+    if not (home := os.environ.get("FREESURFER_HOME")):
+        raise UsageError("FREESURFER_HOME is not set. Set it, and source SetUpFreeSurfer.sh there.")
+    usual = [Path(home, name) for name in ("license.txt", ".license")]
+    path = Path(
+        licence or os.environ.get("FS_LICENSE") or next(filter(Path.is_file, usual), usual[0])
+    )
+    if not path.is_file():
+        raise UsageError(
+            f"There is no FreeSurfer licence at {path}. Get one, free, from "
+            "https://surfer.nmr.mgh.harvard.edu/registration.html and give it with "
+            "--fs-license-file."
+        )
+    # Version 8.0 stops without this consent to its memory use.
+    return {"FS_LICENSE": str(path.absolute()), "FS_ALLOW_DEEP": "1"}
