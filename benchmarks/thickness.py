@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from anatomy import SUBCORTICAL as ASEG
 from anatomy import FREESURFER_PAIR, dice, freesurfer, make_plan
+from anatomy import SUBCORTICAL as ASEG
 from nibabel.affines import from_matvec
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
@@ -28,6 +28,7 @@ from bids_app.participant.tissues import Tissues
 from bids_app.runtime.resources import locate
 from bids_app.study.scan import Scan
 
+WHITE, VENTRICLES = [2, 41], [4, 43]
 THINNING_MM = 0.3
 # By their numbers in aparc+aseg. One loses its inner edge to white matter, one its outer to fluid.
 FROM_INSIDE, FROM_OUTSIDE = (1027, "lh_rostralmiddlefrontal"), (2008, "rh_inferiorparietal")
@@ -38,27 +39,54 @@ def second_scan(head):
     turn = Rotation.from_rotvec(np.radians([7, -4, 6])).as_matrix()
     matrix = from_matvec(turn, head.centre - turn @ head.centre + 0.4)
     turned = head.onto(head, matrix, order=3).data
-    white = np.median(head.data[np.isin(freesurfer("sub-0001", "aseg").data, [2, 41])])
+    white = np.median(head.data[np.isin(freesurfer("sub-0001", "aseg").data, WHITE)])
     noise = np.random.default_rng(0).normal(0, 0.03 * white, (2, *turned.shape))
     return head.like(np.hypot(turned + noise[0], noise[1]))
 
 
+def freesurfer_regions(person):
+    """Each region's white area, grey volume and thickness."""
+    regions = {}
+    for side in HEMISPHERES:
+        text = (real_data() / f"raw/freesurfer/{person}/stats/{side}.aparc.stats").read_text()
+        rows = (line.split() for line in text.splitlines() if not line.startswith("#"))
+        regions |= {f"{side}_{row[0]}": np.array(row[2:5], float) for row in rows}
+    return regions
+
+
+def squeezed(block, labels, number, inside, mm):
+    """The change in `block` if one edge of a region moves along FreeSurfer's white normals."""
+    white, spacing = np.isin(labels, WHITE), block.voxel_mm
+    depth = ndimage.distance_transform_edt(~white, spacing) - 0.5
+    depth = np.where(white, 0.5 - ndimage.distance_transform_edt(white, spacing), depth)
+    normal = np.array(np.gradient(ndimage.gaussian_filter(depth, 0.7), *spacing))
+    normal /= np.maximum(np.linalg.norm(normal, axis=0), 1e-6)
+    nearest = ndimage.distance_transform_edt(labels < 1000, return_indices=True)[1]
+    knots = ([-4, -2, 0.7, 1.7], [0, -1, -1, 0]) if inside else ([0.5, 1.5, 5, 7], [0, 1, 1, 0])
+    shift = mm * np.interp(depth, *knots) * (labels[tuple(nearest)] == number)
+    voxels = np.indices(labels.shape) + shift * normal / spacing[:, None, None, None]
+    return np.where(shift, ndimage.map_coordinates(block.data, voxels) - block.data, 0)
+
+
 def thinned(head):
-    """Squeeze two regions along the normals of FreeSurfer's white matter."""
-    labels = freesurfer("sub-0001", "aparc+aseg").data
-    data = head.data.copy()
-    for (number, _), inside in ((FROM_INSIDE, True), (FROM_OUTSIDE, False)):
+    """Two regions lose the grey matter of a layer `THINNING_MM` deep."""
+    labels, data = freesurfer("sub-0001", "aparc+aseg").data, head.data.copy()
+    fluid = np.median(data[ndimage.binary_erosion(np.isin(labels, VENTRICLES))])
+    for (number, name), inside in ((FROM_INSIDE, True), (FROM_OUTSIDE, False)):
         box = head.like(labels == number).box(8)
-        own, white = labels[box], np.isin(labels[box], [2, 41])
-        depth = ndimage.distance_transform_edt(~white, head.voxel_mm) - 0.5
-        depth = np.where(white, 0.5 - ndimage.distance_transform_edt(white, head.voxel_mm), depth)
-        normal = np.array(np.gradient(ndimage.gaussian_filter(depth, 0.7), *head.voxel_mm))
-        normal /= np.maximum(np.linalg.norm(normal, axis=0), 1e-6)
-        nearest = ndimage.distance_transform_edt(own < 1000, return_indices=True)[1]
-        knots = ([-4, -2, 0.7, 1.7], [0, -1, -1, 0]) if inside else ([0.5, 1.5, 5, 7], [0, 1, 1, 0])
-        shift = THINNING_MM * np.interp(depth, *knots) * (own[tuple(nearest)] == number)
-        voxels = np.indices(own.shape) + shift * normal / head.voxel_mm[:, None, None, None]
-        data[box] = np.where(shift, ndimage.map_coordinates(head.data[box], voxels), data[box])
+        block, own = head.crop(box), labels[box]
+        white = np.median(block.data[ndimage.binary_erosion(np.isin(own, WHITE))])
+        contrast = (white if inside else fluid) - np.median(block.data[own == number])
+        area, volume, thickness = freesurfer_regions("sub-0001")[name]
+        area = area if inside else 2 * volume / thickness - area
+        # Stretching a narrow sulcus makes little fluid, so the move is sized by what it removes.
+        mm = THINNING_MM
+        for _ in range(3):
+            change = squeezed(block, own, number, inside, mm)
+            removed_mm = change.sum() * 1000 * head.voxel_ml / contrast / area
+            print(f"{name}: a move of {mm:.2f} mm removes {removed_mm:.3f} mm")
+            mm *= THINNING_MM / removed_mm
+        data[box] += change
     return head.like(data)
 
 
@@ -89,17 +117,9 @@ def measured(name, own, bridge, surface, files):
     return found
 
 
-def freesurfer_regions(person):
-    regions = {}
-    for side in HEMISPHERES:
-        table = np.loadtxt(real_data() / f"raw/freesurfer/{person}/stats/{side}.aparc.stats", str)
-        regions |= {f"{side}_{row[0]}": float(row[4]) for row in table}
-    return regions
-
-
 def report_agreement(person, found, surface):
     names, ours = zip(*found.morphometry.regions.items(), strict=True)
-    theirs = np.array(list(map(freesurfer_regions(person).get, names)))
+    theirs = np.array(list(map(freesurfer_regions(person).get, names)))[:, 2]
     thick = np.array(fsaverage5("thick"))
     usual = [thick[surface.regions5 == name].mean() for name in names]
     own = [v - np.polyval(np.polyfit(usual, v, 1), usual) for v in (ours, theirs)]

@@ -4,6 +4,7 @@ import numpy as np
 from nibabel.affines import apply_affine
 from skimage.measure import marching_cubes
 
+from bids_app.errors import DataError
 from bids_app.formats.images import Volume
 from bids_app.participant.anatomy.morphology import fill_holes, largest_piece
 from bids_app.participant.thickness.builtin.mesh import Mesh
@@ -42,6 +43,11 @@ def whiteness(t1w: Volume, tissues: Tissues, levels: np.ndarray) -> Volume:
 def white_surface(field: Volume, hemisphere: np.ndarray, core: np.ndarray) -> Mesh:
     """The closed surface at which `field` is zero, around the largest piece with `core` filled."""
     piece = field.like(hemisphere & (core | (field.data > 0)))
+    if not piece.data.any():
+        raise DataError(
+            "One hemisphere has no white matter. Check that the T1w image shows the whole brain, "
+            "or leave it out with --bids-filter-file."
+        )
     box = piece.box()
     solid = np.pad(fill_holes(largest_piece(piece.crop(box))).data, 1)
     own = field.crop(box)
