@@ -21,7 +21,7 @@ class _Spread(NamedTuple):
     median: float
     sd: float
     mad: float
-    count: float
+    voxels: float
 
 
 def image_quality(
@@ -37,7 +37,7 @@ def image_quality(
     )
     contrast = np.abs(wm.median - gm.median)
     with np.errstate(divide="ignore", invalid="ignore"):
-        ratios = [t.median / (t.sd * np.sqrt(t.count / (t.count - 1))) for t in (csf, gm, wm)]
+        ratios = [t.median / (t.sd * np.sqrt(t.voxels / (t.voxels - 1))) for t in (csf, gm, wm)]
         found = {
             "cjv": (wm.mad + gm.mad) / contrast,
             "snr": np.mean(ratios),

@@ -119,7 +119,7 @@ def _from_tables(path: Path, tables: list[Path], phenotypes: Phenotypes) -> Meas
                 f"{part} ({listing(missing, 3)}). Put the tables of both hemispheres, and that of "
                 "volumes, in one folder and give that; or give any other table with --add-measure."
             )
-    unusable = {}
+    unusable: dict[Scan, str] = {}
     for part, names in (CORTEX | {"subcortex": list(SUBCORTICAL)}).items():
         absent = values[values.columns.intersection(names)].isna().mean(axis=1)
         for scan in values.index[absent > MAX_MISSING_SHARE]:

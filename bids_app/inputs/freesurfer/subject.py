@@ -65,7 +65,7 @@ def release(text: str) -> str:
 def _read(path: Path, surface: Fsaverage4 | None) -> Morphometry:
     if cause := fault(path):
         raise DataError(f"{path}: {cause}. Mend that, or leave this subject out.")
-    regions = {}
+    regions: dict[str, float] = {}
     for side, name in APARC.items():
         found = read_stats(path / name, "ThickAvg").values
         wanted = [region for region in DESIKAN_KILLIANY if region.startswith(side)]
