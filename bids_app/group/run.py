@@ -1,6 +1,7 @@
 """The group level: measures and tables in; verdicts, models and a report out."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +25,8 @@ from bids_app.group.plan import Job, plan_jobs
 from bids_app.group.publish import publish
 from bids_app.group.verdicts import judge
 from bids_app.inputs.assemble import assemble_study
+from bids_app.inputs.derivatives import survey
+from bids_app.inputs.derivatives.group import Request, offered_measures
 from bids_app.inputs.roles import listing
 from bids_app.runtime import machine
 from bids_app.runtime.files import scratch_folder
@@ -37,17 +40,21 @@ log = logging.getLogger(__name__)
 
 
 def run_group(settings: Settings) -> int:
-    layout = OutputLayout(settings.output_dir)
+    layout, sources = OutputLayout(settings.output_dir), survey(settings)
     records = read_records(layout)
     models = load_models(settings.apply_model, settings.analysis) if settings.apply_model else []
-    names = _our_measures(settings, available_measures(records), models)
+    names, theirs = _choose_measures(
+        settings, available_measures(records), offered_measures(sources), models
+    )
     named = {measure for _, measure in settings.analysis} | {model.measure for model in models}
     lost = [name for name in names if name not in named and failed_for_all(records, name)]
-    if len(lost) < len(names) or settings.add_measure:
+    if len(lost) < len(names) or settings.add_measure or theirs:
         names = [name for name in names if name not in lost]
     # A mistake in the tables shows before any image is read.
     study = assemble_study(
-        settings, {name: gather_measure(layout, records, name) for name in names}
+        settings,
+        {name: gather_measure(layout, records, name) for name in names},
+        Request(sources, theirs, {model.measure: model.geometry for model in models}),
     )
     study.notes.extend(f"{name} is left out: every scan failed quality control." for name in lost)
     for role, words in study.recognised.items():
@@ -56,6 +63,7 @@ def run_group(settings: Settings) -> int:
         model = next((model for model in models if model.measure == name), None)
         with local_workers(machine.cores(settings.nprocs)):
             settle_features(layout, records, study, name, settings, model)
+    for name in (*names, *theirs):
         study.notes.extend(_mixed_processing(study, name))
     jobs, omitted = ([], []) if models else plan_jobs(study, settings)
     planned = {job.sample.measure.name for job in jobs}
@@ -120,19 +128,21 @@ def _mixed_processing(study: Study, name: str) -> list[str]:
     return [f"{name}: the scans allowed different processing ({ways}). {remedy}."]
 
 
-def _our_measures(settings: Settings, made: dict[str, bool], models: list[SavedModel]) -> list[str]:
-    """Those of the participant level that this run needs."""
+def _choose_measures(
+    settings: Settings, made: dict[str, bool], offered: dict[str, bool], models: list[SavedModel]
+) -> tuple[list[str], list[str]]:
+    """Those of the participant level, and those of ``--derivatives``, that this run needs."""
     added = [name for name, _ in settings.add_measure]
-    if replaced := [name for name in made if name in added]:
-        log.warning("--add-measure replaces the participant level's %s.", listing(replaced))
-    made = {name: is_default for name, is_default in made.items() if name not in added}
-    known = [*made, *added]
+    offered = _outranked(offered, "--derivatives'", added, "--add-measure")
+    made = _outranked(made, "the participant level's", added, "--add-measure")
+    made = _outranked(made, "the participant level's", offered, "--derivatives")
+    known = [*made, *offered, *added]
     if len({name.casefold() for name in known}) < len(known):
         raise UsageError(f"Two measures share a name among {listing(known)}. Rename the added one.")
     if not known:
         raise MissingInputError(
             f"{settings.output_dir} holds no measure. Run the participant level into it first, or "
-            "give one with --add-measure."
+            "give one with --derivatives or --add-measure."
         )
     wanted = {model.measure for model in models} or {measure for _, measure in settings.analysis}
     if unknown := sorted(wanted - {"", *known}):
@@ -141,4 +151,13 @@ def _our_measures(settings: Settings, made: dict[str, bool], models: list[SavedM
             "participant level, or give it with --add-measure."
         )
     unnamed = "" in wanted or not wanted
-    return [name for name, is_default in made.items() if name in wanted or (unnamed and is_default)]
+    needed = wanted | {name for name, usual in (made | offered).items() if usual and unnamed}
+    return [name for name in made if name in needed], [name for name in offered if name in needed]
+
+
+def _outranked(
+    measures: dict[str, bool], whose: str, others: Collection[str], option: str
+) -> dict[str, bool]:
+    if replaced := [name for name in measures if name in others]:
+        log.warning("%s replaces %s %s.", option, whose, listing(replaced))
+    return {name: is_default for name, is_default in measures.items() if name not in others}

@@ -7,6 +7,8 @@ import pandas as pd
 
 from bids_app.errors import DataError, NothingSelectedError, UsageError
 from bids_app.inputs import roles
+from bids_app.inputs.derivatives.folders import read_folder
+from bids_app.inputs.derivatives.group import Request, read_requested
 from bids_app.inputs.identity import Roster
 from bids_app.inputs.measures import read_measure
 from bids_app.inputs.outcome import OutcomeValues, outcome_columns, read_outcome
@@ -25,8 +27,10 @@ LABELS = ("group", "site", "cohort", "treatment", "sex")
 TRAITS = ("group", "cohort", "treatment", "sex")
 
 
-def assemble_study(settings: Settings, measures: dict[str, Measure]) -> Study:
-    """`measures` are the participant level's; those of ``--add-measure`` are read here."""
+def assemble_study(
+    settings: Settings, measures: dict[str, Measure], request: Request | None = None
+) -> Study:
+    """`measures` are the participant level's; those of other tools are read here."""
     participants, sessions = Roster("sub-"), Roster("ses-")
     ours = _scans(measures.values())
     participants.add((scan.participant_id for scan in ours), "", exact=True)
@@ -37,9 +41,14 @@ def assemble_study(settings: Settings, measures: dict[str, Measure]) -> Study:
     filters = [phenotypes.require(name, "--include") for name, _ in settings.include]
     used = [*columns.values(), *extra, *filters, *outcome_columns(phenotypes, settings)]
 
-    measures = measures | {
-        name: read_measure(name, path, phenotypes, used) for name, path in settings.add_measure
+    request = request or Request()
+    theirs = read_requested(request, phenotypes, settings) | {
+        name: read_folder(name, path, phenotypes, request.fitted.get(name))
+        if path.is_dir()
+        else read_measure(name, path, phenotypes, used)
+        for name, path in settings.add_measure
     }
+    measures = measures | theirs
     scans = _scans(measures.values())
     baseline, followup = choose_visits(settings, phenotypes, scans, used)
     imaged = {scan.participant_id for scan in scans}
@@ -92,7 +101,7 @@ def assemble_study(settings: Settings, measures: dict[str, Measure]) -> Study:
         adjusts_head_size=HEAD_SIZE in adjusted,
         head_size=table.covariate(columns[HEAD_SIZE]) if HEAD_SIZE in columns else None,
         recognised=_recognised(people, columns, [*covariates, *for_volumes], baseline, found),
-        notes=_unmatched(phenotypes, imaged),
+        notes=_unmatched(phenotypes, imaged) + _left_out(theirs),
     )
 
 
@@ -213,6 +222,17 @@ def _recognised(
     facts["baseline visit"] = baseline
     facts["outcome"] = found.outcome.name if found else ""
     return {fact: words for fact, words in facts.items() if words}
+
+
+def _left_out(measures: dict[str, Measure]) -> list[str]:
+    """No participant's report speaks of these."""
+    return [
+        f"{name}: left out as failed or partial: "
+        + listing([f"{scan.name} ({reason})" for scan, reason in sorted(m.unusable.items())], 5)
+        + "."
+        for name, m in measures.items()
+        if m.unusable
+    ]
 
 
 def _unmatched(phenotypes: Phenotypes, imaged: set[str]) -> list[str]:

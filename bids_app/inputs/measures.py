@@ -181,8 +181,13 @@ def _from_npz(path: Path, phenotypes: Phenotypes, is_feature: FeatureTest) -> Co
         kept = _features(path, names, list(map(is_feature, names)))
         data = data if len(kept) == len(names) else data[:, kept]
         return ids, visits, data, Regions([names[index] for index in kept])
-    rows, columns = np.triu_indices(len(names), 1)
-    upper, lower = data[:, rows, columns], data[:, columns, rows]
-    # A matrix stored as one triangle has zeros in the other.
-    edges = (upper + lower) / 2 if upper.any() and lower.any() else upper + lower
-    return ids, visits, edges, Edges.between(names)
+    return ids, visits, to_edges(data), Edges.between(names)
+
+
+def to_edges(matrices: np.ndarray) -> np.ndarray:
+    """The upper triangle of (..., nodes, nodes), made symmetric."""
+    rows, columns = np.triu_indices(matrices.shape[-1], 1)
+    upper, lower = matrices[..., rows, columns], matrices[..., columns, rows]
+    # A matrix stored as one triangle has zeros, or nothing, in the other.
+    filled = [half for half in (upper, lower) if (abs(half) > 0).any()] or [upper]
+    return (upper + lower) / 2 if len(filled) == 2 else filled[0]

@@ -8,6 +8,7 @@ from bids_app.formats.description import describe_output
 from bids_app.formats.layout import OutputLayout
 from bids_app.formats.record import ScanRecord
 from bids_app.inputs import dataset
+from bids_app.inputs.derivatives import survey
 from bids_app.participant.stage import Stage, Visits
 from bids_app.participant.stages import (
     choose_measures,
@@ -31,14 +32,17 @@ LIBRARIES = ("antspyx", "dipy", "nibabel", "nilearn", "numba", "numpy", "scipy",
 def run_participants(settings: Settings) -> int:
     if settings.apply_model:
         raise UsageError("--apply-model belongs to the group level. Process the scans first.")
-    layout = OutputLayout(settings.output_dir)
+    layout, sources = OutputLayout(settings.output_dir), survey(settings)
     participants = dataset.choose_participants(settings)
     if settings.reports_only:
         return _rebuild_reports(layout, participants, settings)
     visits = dataset.find_images(settings, participants)
-    measures = choose_measures(settings, visits)
+    measures = choose_measures(settings, visits, sources)
+    if not measures:
+        log.info("Nothing remains for the participant level. Run the group level.")
+        return 0
     absent = people_without_images(settings, participants, visits, measures)
-    stages = plan_stages(settings, visits, measures, _invalid(settings, visits))
+    stages = plan_stages(settings, visits, measures, _invalid(settings, visits), sources)
     for stage in stages:
         _announce(settings, stage)
     refusals = [*absent.items(), *(item for stage in stages for item in stage.refused.items())]

@@ -2,6 +2,7 @@
 
 import logging
 from functools import partial
+from pathlib import Path
 
 from bids_app.errors import (
     DownloadError,
@@ -13,6 +14,9 @@ from bids_app.errors import (
 from bids_app.formats.layout import OutputLayout
 from bids_app.formats.record import read_records
 from bids_app.inputs.dataset import VisitImages
+from bids_app.inputs.derivatives import Sources
+from bids_app.inputs.derivatives.group import group_only_measures
+from bids_app.inputs.derivatives.preps import find_prepared
 from bids_app.participant.anatomy import workflow as anatomy
 from bids_app.participant.stage import Stage, Visits, fill, names
 from bids_app.participant.thickness.stage import thickness_stage
@@ -26,8 +30,8 @@ NEEDS = {"fa": "dwi", "connectome": "dwi"} | dict.fromkeys(T1W_MEASURES, "t1w")
 IMAGE_NAMES = {"dwi": "diffusion image", "t1w": "T1w image"}
 
 
-def choose_measures(settings: Settings, visits: Visits) -> list[str]:
-    """Those asked for by name must all be possible; otherwise, all that are."""
+def choose_measures(settings: Settings, visits: Visits, sources: Sources) -> list[str]:
+    """Those asked for by name must all be possible; otherwise, all that are and remain to do."""
     allowed = T1W_MEASURES if settings.anat_only else MEASURES
     if clash := [name for name in settings.measures if name not in allowed]:
         raise UsageError(f"--anat-only rules out --measures {clash[0]}. Drop one of them.")
@@ -40,7 +44,12 @@ def choose_measures(settings: Settings, visits: Visits) -> list[str]:
         )
     if lacking:
         log.info("There is no %s, so %s are left out.", absent, " and ".join(lacking))
-    return [name for name in wanted if name not in lacking]
+    possible = [name for name in wanted if name not in lacking]
+    ready = [name for name in group_only_measures(sources) if name in possible]
+    if ready and not settings.measures:
+        log.info("The group level reads %s from --derivatives instead.", " and ".join(ready))
+        return [name for name in possible if name not in ready]
+    return possible
 
 
 def people_without_images(
@@ -64,13 +73,18 @@ def people_without_images(
 
 
 def plan_stages(
-    settings: Settings, visits: Visits, measures: list[str], invalid: dict[Scan, UserError]
+    settings: Settings,
+    visits: Visits,
+    measures: list[str],
+    invalid: dict[Scan, UserError],
+    sources: Sources,
 ) -> list[Stage]:
     """Check the templates, the programs and each visit's sidecars, before any work starts."""
     layout = OutputLayout(settings.output_dir)
     tissues = [name for name in measures if name in TISSUE_MEASURES]
     if len(tissues) < len(measures):
         _require_same_engines(layout, settings, measures)
+    t1w = {scan: images.t1w for scan, images in visits.items() if images.t1w}
     plan = anatomy.prepare(
         layout,
         measures=tissues or list(TISSUE_MEASURES),
@@ -81,6 +95,7 @@ def plan_stages(
         sloppy=settings.sloppy,
         seed=settings.random_seed,
         dry_run=settings.dry_run,
+        prepared=find_prepared(sources.get("fmriprep", []), "T1w", t1w),
     )
 
     if not tissues:
@@ -88,14 +103,17 @@ def plan_stages(
 
     def add_anatomy(stage: Stage, scan: Scan, images: VisitImages) -> None:
         job = partial(anatomy.process, plan, scan, images.t1w)
-        stage.add(scan, job, names(images.t1w), plan.memory_gb(images.t1w))
+        read = [given.files["t1w"]] if (given := plan.given(scan)) else images.t1w
+        stage.add(scan, job, names(read), plan.memory_gb(read))
 
     with_t1w = {scan: VisitImages(t1w=v.t1w) for scan, v in visits.items() if v.t1w}
     first = Stage("anatomy", tissues, machine.memory_gb(settings.mem))
     stages = [fill(first, with_t1w, invalid, add_anatomy)] if tissues else []
     later = {
         "thickness": lambda: [thickness_stage(settings, plan, with_t1w, invalid)],
-        "fa connectome": lambda: _diffusion_stages(settings, plan, visits, measures, invalid),
+        "fa connectome": lambda: _diffusion_stages(
+            settings, plan, visits, measures, invalid, sources.get("qsiprep", [])
+        ),
     }
     for made, plan_later in later.items():
         try:
@@ -113,6 +131,7 @@ def _diffusion_stages(
     visits: Visits,
     measures: list[str],
     invalid: dict[Scan, UserError],
+    qsiprep: list[Path],
 ) -> list[Stage]:
     # These take a second to import, which a study of T1w images need not pay.
     from bids_app.participant.connectome import plan as connectome_plan
@@ -120,12 +139,13 @@ def _diffusion_stages(
     from bids_app.participant.diffusion import plan as diffusion_plan
     from bids_app.participant.diffusion import workflow as diffusion
 
-    plan = diffusion_plan.prepare(shared, settings)
+    dwi = {scan: images.dwi for scan, images in visits.items() if images.dwi}
+    plan = diffusion_plan.prepare(shared, settings, find_prepared(qsiprep, "dwi", dwi))
     tracking = connectome_plan.prepare(plan, settings) if "connectome" in measures else None
     second = Stage("connectome", ["connectome"], machine.memory_gb(settings.mem))
 
     def add(stage: Stage, scan: Scan, images: VisitImages) -> None:
-        found = plan.acquisition(images, has_t1w=bool(images.t1w))
+        found = plan.acquisition(scan, images, has_t1w=bool(images.t1w))
         for note in found.notes:
             log.warning("%s: %s", scan.name, note)
         inputs = f"{names(found.images + images.t1w)}; susceptibility: {found.distortion}"
@@ -147,7 +167,7 @@ def _diffusion_stages(
     with_dwi = {
         scan: VisitImages(
             [] if "t1w" in settings.ignore else images.t1w,
-            images.dwi,
+            [] if qsiprep else images.dwi,
             [] if "fieldmaps" in settings.ignore else images.fmap,
         )
         for scan, images in visits.items()
@@ -178,10 +198,10 @@ def _require_same_anatomy(plan: anatomy.AnatomyPlan, visits: Visits) -> None:
     """Diffusion shares the T1w's segmentation, and must not redo it under finished tissue maps."""
     for record in read_records(plan.layout):
         if record.workflow == "anatomy" and not record.error and record.scan in visits:
-            made = {key: record.processing[key] for key in ("space", "sloppy")}
+            made = {key: record.processing[key] for key in ("engine", "space", "sloppy")}
             if not made.items() <= plan.processing.items():
                 raise UsageError(
                     f"{plan.layout.root} holds tissue maps of {record.scan.name} that were made "
-                    f"with {made}. Use the same template and --sloppy, add gm and wm to --measures "
-                    "to redo them, or choose another output folder."
+                    f"with {made}. Use the same template, --derivatives and --sloppy, add gm and "
+                    "wm to --measures to redo them, or choose another output folder."
                 )

@@ -11,8 +11,8 @@ TISSUE_NAMES = {"gm": "Grey matter", "wm": "White matter"}
 CAPTIONS = {
     "mask": (
         "Brain mask",
-        "The mask (red) on the raw image. It should hold all of the cortex and cerebellum, and no "
-        "scalp, eye or marrow.",
+        "The mask (red) on the whole image. It should hold all of the cortex and cerebellum, and "
+        "no scalp, eye or marrow.",
     ),
     "tissue": (
         "Tissue segmentation",

@@ -11,10 +11,12 @@ from bids_app.study.scan import Scan
 
 def name_images(plan: AnatomyPlan, scan: Scan, sources: list[str]) -> dict[str, Derivative]:
     """By role: ``gm`` is native, ``<space>/gm`` modulated and ``<space>/gm/smoothed`` final."""
+    given = plan.given(scan) if sources else None
+    origin = {"Sources": sources} | ({"PreprocessedWith": given.release} if given else {})
 
     def image(suffix: str, text: str, metadata: dict[str, Any], **entities: str) -> Derivative:
         path = plan.layout.scan_file(scan, "anat", f"{suffix}.nii.gz", **entities)
-        return Derivative(path, {"Description": text, "Sources": sources} | metadata)
+        return Derivative(path, {"Description": text} | origin | metadata)
 
     stripped, corrected = {"SkullStripped": True}, "The bias-corrected brain"
     images = {

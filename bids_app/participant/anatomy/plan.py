@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from math import prod
 from pathlib import Path
@@ -13,6 +13,7 @@ import nibabel as nib
 
 from bids_app.errors import DataError, UsageError, UserError
 from bids_app.formats.layout import OutputLayout
+from bids_app.inputs.derivatives.preps import Preparations, Prepared, files_of
 from bids_app.inputs.images import UNREADABLE
 from bids_app.participant.anatomy.targets import Target, choose_targets, write_shared_files
 from bids_app.participant.anatomy.template import Template
@@ -20,6 +21,7 @@ from bids_app.runtime.cache import StepCache
 from bids_app.runtime.files import file_hash
 from bids_app.runtime.resources import TEMPLATE, TEMPLATE_SPACE, locate
 from bids_app.settings import TISSUE_MEASURES
+from bids_app.study.scan import Scan
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,17 @@ class AnatomyPlan:
     smoothing_fwhm_mm: float
     sloppy: bool
     seed: int
+    prepared: Preparations = field(default_factory=dict)
+    """What fMRIPrep or sMRIPrep made of each visit. Empty if neither is given."""
+
+    def given(self, scan: Scan) -> Prepared | None:
+        """Raises the error of a visit that they lack, which is never made from raw instead."""
+        return files_of(self.prepared, scan)
+
+    @property
+    def borrowed(self) -> dict[str, str]:
+        """For the `processing` of whatever else builds on the segmentation."""
+        return {"segmentation": "sMRIPrep"} if self.prepared else {}
 
     @property
     def space(self) -> str:
@@ -40,7 +53,7 @@ class AnatomyPlan:
     @property
     def processing(self) -> dict[str, Any]:
         return {
-            "engine": "builtin",
+            "engine": "sMRIPrep" if self.prepared else "builtin",
             "space": self.space,
             "resolution_mm": self.targets[0].voxel_mm[0],
             "smoothing_fwhm_mm": self.smoothing_fwhm_mm,
@@ -84,6 +97,7 @@ def prepare(
     sloppy: bool,
     seed: int,
     dry_run: bool = False,
+    prepared: Preparations | None = None,
 ) -> AnatomyPlan:
     """Check all that the run needs and, unless `dry_run`, write the template files it shares."""
     if not find_spec("ants"):
@@ -105,7 +119,9 @@ def prepare(
     space = _space_label(files)
     targets = choose_targets(layout, template, space, resolution_mm, output_spaces)
     tissues = [name for name in TISSUE_MEASURES if name in measures]
-    plan = AnatomyPlan(layout, tissues, files, targets, smoothing_fwhm_mm, sloppy, seed)
+    plan = AnatomyPlan(
+        layout, tissues, files, targets, smoothing_fwhm_mm, sloppy, seed, prepared or {}
+    )
     if not dry_run:
         for target in targets:
             write_shared_files(target, plan.cache("templates"), files, space, sloppy=sloppy)

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from bids_app.errors import DataError
+from bids_app.errors import DataError, MissingInputError
 from bids_app.formats.record import ScanRecord, list_figures
-from bids_app.participant.anatomy import figures, steps, wording
+from bids_app.participant.anatomy import adoption, figures, steps, wording
 from bids_app.participant.anatomy.outputs import name_images, name_warps
 from bids_app.participant.anatomy.plan import AnatomyPlan, prepare
 from bids_app.participant.anatomy.quality import LIMITS
@@ -31,6 +31,8 @@ def segment(plan: AnatomyPlan, scan: Scan, t1w: list[Path]) -> tuple[bool, dict[
     runs = {f"run{index}": path for index, path in enumerate(t1w)}
     try:
         found = _segment_and_register(plan, scan, runs, name_files(plan, scan))
+    except MissingInputError as error:  # what can do without a T1w image goes on, as for a bad one
+        raise DataError(str(error)) from error
     except ContrastError as error:
         raise DataError(
             f"{t1w[0]} is not a T1-weighted brain, or is not oriented as its header says: white "
@@ -54,7 +56,8 @@ def process(plan: AnatomyPlan, scan: Scan, t1w: list[Path]) -> ScanRecord:
     quality["modulation_error"] = _make_maps(plan, scan, files)
     maps = {role: image for role, image in images.items() if role not in NATIVE}
     write_sidecars(plan.cache(scan.name), "map-sidecars", maps)
-    drawn = _draw(plan, scan, t1w[0], files)
+    given = plan.given(scan)
+    drawn = _draw(plan, scan, given.files["t1w"] if given else t1w[0], files)
     main, relative = plan.targets[0], plan.layout.relative
     return ScanRecord(
         *scan,
@@ -65,11 +68,13 @@ def process(plan: AnatomyPlan, scan: Scan, t1w: list[Path]) -> ScanRecord:
         space=plan.space,
         head_size_ml=quality["icv_ml"],
         processing=plan.processing,
+        variant=given.release if given else "",
         quality=quality,
         quality_failures=failures(quality, LIMITS),
-        summary=wording.summary(plan, quality, len(t1w), stripped),
+        summary=wording.summary(plan, quality, len(t1w), stripped, given),
         figures=list_figures(plan.layout, figures.CAPTIONS, drawn),
-        methods=wording.methods(plan, len(t1w), stripped),
+        methods=wording.methods(plan, len(t1w), stripped, given),
+        versions={given.tool: given.version} if given and given.version else {},
     )
 
 
@@ -77,12 +82,14 @@ def _segment_and_register(
     plan: AnatomyPlan, scan: Scan, runs: Paths, files: Paths
 ) -> tuple[bool, dict[str, float]]:
     cache, effort = plan.cache(scan.name), {"sloppy": plan.sloppy, "seed": plan.seed}
+    given = plan.given(scan)
+    theirs = {f"given/{role}": path for role, path in given.files.items()} if given else {}
     brain = cache.run(
         "brain",
-        steps.extract_brain,
-        inputs={**plan.template, **runs},
+        adoption.adopt_brain if given else steps.extract_brain,
+        inputs={**plan.template, **(theirs or runs)},
         outputs=pick(files, ["brain", "mask"]),
-        settings=effort,
+        settings={} if given else effort,
     )
     registration = cache.run(
         "registration",
@@ -93,8 +100,8 @@ def _segment_and_register(
     )
     tissue = cache.run(
         "segmentation",
-        steps.classify_tissue,
-        inputs=plan.template | pick(files, ["brain", "mask", "inverse"]),
+        adoption.adopt_tissue if given else steps.classify_tissue,
+        inputs=plan.template | theirs | pick(files, ["brain", "mask", "inverse"]),
         outputs=pick(files, ["preproc", *steps.TISSUES]),
         settings={},
     )

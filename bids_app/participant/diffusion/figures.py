@@ -12,6 +12,7 @@ from bids_app.runtime.cache import Paths
 
 GREEN = "#30e040"
 MOST_ENCODINGS = 2
+OF_CORRECTIONS = ("denoising", "distortion")
 CAPTIONS = {
     "dwimask": (
         "Brain mask",
@@ -60,19 +61,18 @@ def draw_diffusion(inputs: Paths, outputs: Paths) -> None:
         draw_slices(outputs[name], rows, frame=mask, margin_mm=12)
 
     draw("dwimask", Row(previews["b0"], {RED: mask}))
-    raw, cleaned = previews["raw"], previews["cleaned"]
-    top = float(np.percentile(raw.data, 99.5))
-    draw(
-        "denoising",
-        Row(raw, label="Before", top=top),
-        Row(cleaned, label="After", top=top),
-        Row(raw.like(abs(raw.data - cleaned.data)), label="Difference"),
-    )
-    stages = [f"{s} {n + 1}" for s in ("before", "after") for n in range(MOST_ENCODINGS)]
-    draw(
-        "distortion",
-        *(Row(previews[s], {RED: mask} | white, s.capitalize()) for s in stages if s in previews),
-    )
+    if "denoising" in outputs:
+        raw, cleaned = previews["raw"], previews["cleaned"]
+        top = float(np.percentile(raw.data, 99.5))
+        draw(
+            "denoising",
+            Row(raw, label="Before", top=top),
+            Row(cleaned, label="After", top=top),
+            Row(raw.like(abs(raw.data - cleaned.data)), label="Difference"),
+        )
+        stages = [f"{s} {n + 1}" for s in ("before", "after") for n in range(MOST_ENCODINGS)]
+        shown = [stage for stage in stages if stage in previews]
+        draw("distortion", *(Row(previews[s], {RED: mask} | white, s.capitalize()) for s in shown))
     fa, direction = Volume.load(inputs["fa"]), Volume.load(inputs["direction"])
     if white:
         draw("coregistration", Row(fa, white, top=0.8), Row(Volume.load(inputs["t1w"]), white))
@@ -108,9 +108,10 @@ def _draw_motion(table: pd.DataFrame, path: Path) -> None:
     turns.set_ylabel("Turn, °")
     steps.plot(volumes, table["framewise_displacement"], "k")
     steps.set(xlabel="Volume", ylabel="Step, mm", ylim=(0, None))
-    lost = steps.twinx()
-    lost.bar(volumes, table["outlier_slices"], color=RED, alpha=0.5)
-    lost.set(ylabel="Slices (red)", ylim=(0, max(4, table["outlier_slices"].max())))
+    if "outlier_slices" in table:
+        lost = steps.twinx()
+        lost.bar(volumes, table["outlier_slices"], color=RED, alpha=0.5)
+        lost.set(ylabel="Slices (red)", ylim=(0, max(4, table["outlier_slices"].max())))
     for first in volumes[1:][table["run"].to_numpy()[1:] != table["run"].to_numpy()[:-1]]:
         for panel in (shifts, turns, steps):
             panel.axvline(first - 0.5, color="grey", linewidth=0.8)

@@ -60,6 +60,8 @@ def name_derivatives(
         "direction": file(dwimap, "The main eigenvector in RAS", brain, param="v1", **tensor),
         "confounds": file("timeseries.tsv", "A row a volume", CONFOUNDS, desc="confounds"),
     }
+    if plan.prepared:
+        del files["displacement"]
     standard = plan.template.metadata | {"SkullStripped": True}
     for name, meaning in MEANINGS.items():
         files[name] = file(dwimap, meaning, brain, param=name, **tensor)

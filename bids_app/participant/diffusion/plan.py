@@ -7,6 +7,8 @@ from bids_app.errors import DataError
 from bids_app.formats.layout import OutputLayout
 from bids_app.inputs.acquisition import Acquisition, read_acquisition
 from bids_app.inputs.dataset import VisitImages
+from bids_app.inputs.derivatives import qsiprep
+from bids_app.inputs.derivatives.preps import Preparations, Prepared, files_of
 from bids_app.participant.anatomy.plan import AnatomyPlan
 from bids_app.participant.diffusion import alignment
 from bids_app.participant.diffusion.signal.mrtrix import MRTRIX_PROGRAMS
@@ -15,6 +17,7 @@ from bids_app.participant.diffusion.template import FaTemplate, read_fa_template
 from bids_app.runtime.cache import StepCache
 from bids_app.runtime.commands import check_mrtrix
 from bids_app.settings import Settings
+from bids_app.study.scan import Scan
 
 PACKAGE = "bids_app.participant.diffusion"
 SHARED_CODE = ("bids_app.participant.anatomy", "bids_app.formats.images", "bids_app.formats.series")
@@ -29,6 +32,11 @@ class DiffusionPlan:
     """Of the external programs."""
     b0_threshold: float
     fix_gradients: bool
+    prepared: Preparations
+    """What QSIPrep made of each visit. Empty if it is not given."""
+
+    def given(self, scan: Scan) -> Prepared | None:
+        return files_of(self.prepared, scan)
 
     @property
     def layout(self) -> OutputLayout:
@@ -40,15 +48,19 @@ class DiffusionPlan:
 
     @property
     def processing(self) -> dict[str, Any]:
-        return self.engines | {"space": self.template.space, "sloppy": self.anatomy.sloppy}
+        own = {"space": self.template.space, "sloppy": self.anatomy.sloppy}
+        return self.engines | self.anatomy.borrowed | own
 
-    def acquisition(self, images: VisitImages, *, has_t1w: bool) -> Acquisition:
+    def acquisition(self, scan: Scan, images: VisitImages, *, has_t1w: bool) -> Acquisition:
         """Raises the error of a visit whose headers and sidecars show that it cannot be done."""
-        found = read_acquisition(
-            images.dwi, images.fmap, has_t1w=has_t1w, b0_threshold=self.b0_threshold
-        )
+        if given := self.given(scan):
+            found = qsiprep.read_acquisition(given, self.b0_threshold)
+        else:
+            found = read_acquisition(
+                images.dwi, images.fmap, has_t1w=has_t1w, b0_threshold=self.b0_threshold
+            )
         fault = tensor_obstacle(found.gradients)
-        if not fault and self.engines["eddy"] == "fsl":
+        if not fault and self.engines.get("eddy") == "fsl":
             encodings = [run.encoding for run in found.runs + found.references]
             fault = alignment.fsl_obstacle(encodings, found.distortion)
         if fault:
@@ -66,14 +78,21 @@ class DiffusionPlan:
         )
 
 
-def prepare(anatomy: AnatomyPlan, settings: Settings) -> DiffusionPlan:
+def prepare(anatomy: AnatomyPlan, settings: Settings, prepared: Preparations) -> DiffusionPlan:
     """Check all that the run needs and, unless it is dry, write the template files it shares."""
     engines = {stage: settings.engines[stage] for stage in ("denoise", "eddy")}
-    versions = check_mrtrix(MRTRIX_PROGRAMS) if engines["denoise"] == "mrtrix" else {}
-    versions |= alignment.check_fsl() if engines["eddy"] == "fsl" else {}
+    engines = {"preprocessing": "QSIPrep"} if prepared else engines
+    versions = check_mrtrix(MRTRIX_PROGRAMS) if engines.get("denoise") == "mrtrix" else {}
+    versions |= alignment.check_fsl() if engines.get("eddy") == "fsl" else {}
     template = FaTemplate.choose(anatomy.layout, dict(settings.resource))
     plan = DiffusionPlan(
-        anatomy, template, engines, versions, settings.b0_threshold, settings.fix_gradients
+        anatomy,
+        template,
+        engines,
+        versions,
+        settings.b0_threshold,
+        settings.fix_gradients,
+        prepared,
     )
     if settings.dry_run:
         read_fa_template(template.sources)

@@ -56,7 +56,7 @@ def preprocess(
         references=[clean(run, engine=denoise)[0] for run in references if len(run.gradients)],
         distortion=acquisition.distortion,
         fieldmap=acquisition.fieldmap.read() if acquisition.fieldmap else None,
-        t1w=_anatomy(inputs),
+        t1w=load_anatomy(inputs),
         engine=eddy,
         sloppy=sloppy,
         seed=seed,
@@ -82,6 +82,13 @@ def preprocess(
     save_volumes(outputs["previews"], previews | {"b0": series.b0})
 
     quality = _quality(done, series, mask, sizes) | screened
+    facts = describe_series(series, screening, quality)
+    return facts | {"denoised": bool(np.isfinite(noise).all())}
+
+
+def describe_series(
+    series: Series, screening: Screening, quality: dict[str, float]
+) -> dict[str, Any]:
     shells = series.gradients.shells
     return {
         "notes": screening.notes,
@@ -89,12 +96,11 @@ def preprocess(
         "quality": {name: float(value) for name, value in quality.items() if np.isfinite(value)},
         "shells": np.column_stack(np.unique(shells, return_counts=True)).tolist(),
         "tensor_shells": np.unique(shells[tensor_volumes(series.gradients)]).tolist(),
-        "voxel_mm": mask.voxel_mm.round(2).tolist(),
-        "denoised": bool(np.isfinite(noise).all()),
+        "voxel_mm": series.volume(0).voxel_mm.round(2).tolist(),
     }
 
 
-def _anatomy(inputs: Paths) -> tuple[Volume, Tissues] | None:
+def load_anatomy(inputs: Paths) -> tuple[Volume, Tissues] | None:
     if "t1w" not in inputs:
         return None
     tissues = Tissues.load(inputs)

@@ -32,7 +32,7 @@ class Screening:
         if mask.total_ml < LEAST_BRAIN_ML:
             raise DataError(f"{file.path} shows only {mask.total_ml:.0f} mL of brain. {REMEDY}")
         run = self._even_levels(run, mask)
-        return self._check_table(file, run, mask) if run.gradients.weighted.any() else run
+        return self.check_table(file, run, mask) if run.gradients.weighted.any() else run
 
     def _even_levels(self, run: Run, mask: Volume) -> Run:
         run, dark = levels.drop_dark_volumes(run, mask)
@@ -52,7 +52,7 @@ class Screening:
             self.events.add("drift")
         return run
 
-    def _check_table(self, file: RunFile, run: Run, mask: Volume) -> Run:
+    def check_table(self, file: RunFile, run: Run, mask: Volume, table: str = ".bvec") -> Run:
         fault = check_gradients(run, mask)
         unfit = f"The gradient table of {file.path} does not fit its fibres"
         if fault == "unfit":
@@ -67,7 +67,7 @@ class Screening:
             return run
         if not self.fix_gradients:
             raise DataError(
-                f"{unfit}. The likely fix to the .bvec file: {fault.words}. Make it, or pass "
+                f"{unfit}. The likely fix to the {table} file: {fault.words}. Make it, or pass "
                 "--fix-gradients."
             )
         self._note("mended", run, f"the gradient table did not fit, and was mended: {fault.words}.")

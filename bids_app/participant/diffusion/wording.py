@@ -4,8 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from bids_app.inputs.acquisition import Acquisition
+from bids_app.inputs.derivatives.preps import Prepared
+from bids_app.participant.anatomy.wording import adopted
 from bids_app.participant.diffusion.plan import DiffusionPlan
 from bids_app.participant.diffusion.template import SPACE
+from bids_app.study.scan import Scan
 
 SHELL_STEP = 250
 DISTORTION_LABELS = {
@@ -26,10 +29,12 @@ DISTORTION_SENTENCES = {
 }
 
 
-def variant(acquisition: Acquisition, facts: Mapping[str, Any]) -> str:
+def variant(acquisition: Acquisition, facts: Mapping[str, Any], given: Prepared | None) -> str:
     """FA and diffusivity depend on the b-value too. It is rounded, as scanners' own varies."""
     shells = sorted({round(shell / SHELL_STEP) * SHELL_STEP for shell, _ in facts["shells"]} - {0})
-    return f"{DISTORTION_LABELS[acquisition.distortion]}, b ≈ {'/'.join(map(str, shells))}"
+    label = acquisition.distortion
+    way = f"{given.release}, susceptibility: {label}" if given else DISTORTION_LABELS[label]
+    return f"{way}, b ≈ {'/'.join(map(str, shells))}"
 
 
 def summary(
@@ -42,7 +47,7 @@ def summary(
             for shell, count in facts["shells"]
         ),
         "Voxels": " × ".join(f"{size:g}" for size in facts["voxel_mm"]) + " mm",
-        "Susceptibility": DISTORTION_LABELS[acquisition.distortion],
+        "Susceptibility": DISTORTION_LABELS.get(acquisition.distortion, acquisition.distortion),
         "T1w image": "used for alignment" if has_t1w else "none used",
         "Tensor fitted to": "b = " + ", ".join(map(str, facts["tensor_shells"])),
         "Engines": ", ".join(f"{stage}: {tool}" for stage, tool in plan.engines.items()),
@@ -50,20 +55,48 @@ def summary(
 
 
 def methods(
-    plan: DiffusionPlan, acquisition: Acquisition, facts: Mapping[str, Any], has_t1w: bool
+    plan: DiffusionPlan,
+    scan: Scan,
+    acquisition: Acquisition,
+    facts: Mapping[str, Any],
+    has_t1w: bool,
 ) -> list[str]:
     """Sentences that stay true when those of people who were processed differently are joined."""
-    fsl, by_mrtrix = plan.engines["eddy"] == "fsl", plan.engines["denoise"] == "mrtrix"
+    given, anatomy = plan.given(scan), has_t1w and plan.anatomy.given(scan)
     template = (
         "the FMRIB58 FA template"
         if plan.template.space == SPACE
         else f"a user-supplied FA template (space {plan.template.space})"
     )
     sentences = [
+        given
+        and "Preprocessed diffusion series, with their gradients, brain masks and estimates of "
+        f"motion, were taken from {given.release} [@qsiprep], whose report says what it corrected.",
         "Each diffusion run's gradient table was checked against the coherence of its fibres "
         "[@gradcheck].",
         "mended" in facts["events"] and "Tables with flipped or swapped axes were mended.",
         "unchecked" in facts["events"] and "For some runs that check could not tell.",
+        *([] if given else _corrections(plan, acquisition, facts)),
+        anatomy and adopted(anatomy),
+        has_t1w
+        and "Where the visit had a usable T1-weighted image, the series was rigidly aligned to it.",
+        "Tensors were fitted by weighted least squares.",
+        len(facts["tensor_shells"]) < len(facts["shells"])
+        and f"That fit left out shells above b = {round(max(facts['tensor_shells']), -2)} s/mm².",
+        f"Following tract-based spatial statistics [@tbss; @qin], FA was registered to {template} "
+        "by an affine transform and symmetric diffeomorphic normalisation [@syn] in ANTsPy [@ants] "
+        "and projected onto a skeleton; MD, AD and RD were read at the same voxels.",
+        plan.anatomy.sloppy
+        and "Registration was coarse (--sloppy): these results are not for publication.",
+    ]
+    return [sentence for sentence in sentences if isinstance(sentence, str)]
+
+
+def _corrections(
+    plan: DiffusionPlan, acquisition: Acquisition, facts: Mapping[str, Any]
+) -> list[str | bool]:
+    fsl, by_mrtrix = plan.engines["eddy"] == "fsl", plan.engines["denoise"] == "mrtrix"
+    return [
         "dropped" in facts["events"] and "Volumes that had lost most signal were left out.",
         "bridged" in facts["events"]
         and "Lost slices of unweighted volumes were interpolated from their neighbours.",
@@ -82,15 +115,4 @@ def methods(
         "prediction [@eddy; @repol].",
         "All corrections were applied in one interpolation, gradients were rotated with the head "
         "[@rotation], and intensity non-uniformity was removed with N4 [@n4].",
-        has_t1w
-        and "Where the visit had a usable T1-weighted image, the series was rigidly aligned to it.",
-        "Tensors were fitted by weighted least squares.",
-        len(facts["tensor_shells"]) < len(facts["shells"])
-        and f"That fit left out shells above b = {round(max(facts['tensor_shells']), -2)} s/mm².",
-        f"Following tract-based spatial statistics [@tbss; @qin], FA was registered to {template} "
-        "by an affine transform and symmetric diffeomorphic normalisation [@syn] in ANTsPy [@ants] "
-        "and projected onto a skeleton; MD, AD and RD were read at the same voxels.",
-        plan.anatomy.sloppy
-        and "Registration was coarse (--sloppy): these results are not for publication.",
     ]
-    return [sentence for sentence in sentences if isinstance(sentence, str)]

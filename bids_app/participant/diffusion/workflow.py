@@ -14,6 +14,7 @@ from bids_app.participant.anatomy.quality import LIMITS as T1W_LIMITS
 from bids_app.participant.anatomy.registration import RegistrationError
 from bids_app.participant.derivatives import pick, raw_uri, write_sidecars
 from bids_app.participant.diffusion import figures, steps, wording
+from bids_app.participant.diffusion.adoption import adopt
 from bids_app.participant.diffusion.outputs import name_derivatives, name_files
 from bids_app.participant.diffusion.plan import DiffusionPlan
 from bids_app.participant.diffusion.preprocessing import preprocess
@@ -34,7 +35,8 @@ MAPS = [f"{name}/{kind}" for name in PARAMETERS for kind in ("warped", "skeleton
 def process(plan: DiffusionPlan, scan: Scan, images: VisitImages) -> ScanRecord:
     """Run the steps that are not up to date."""
     t1w, notes = _usable_t1w(plan, scan, images.t1w)
-    acquisition = plan.acquisition(images, has_t1w=bool(t1w))
+    acquisition = plan.acquisition(scan, images, has_t1w=bool(t1w))
+    given = plan.given(scan)
     files = name_files(plan, scan, t1w.get("t1w"))
     try:
         facts = _preprocess(plan, scan, acquisition, t1w, files)
@@ -47,7 +49,7 @@ def process(plan: DiffusionPlan, scan: Scan, images: VisitImages) -> ScanRecord:
     for note in [*notes, *facts["notes"]]:
         log.warning("%s", note)
     shared = {
-        "Sources": list(map(raw_uri, acquisition.images)),
+        "Sources": [p.as_uri() if given else raw_uri(p) for p in acquisition.images],
         "Engines": plan.engines,
         "SusceptibilityCorrection": acquisition.distortion,
     }
@@ -55,7 +57,8 @@ def process(plan: DiffusionPlan, scan: Scan, images: VisitImages) -> ScanRecord:
     write_sidecars(plan.cache(scan.name), "dwi-sidecars", derivatives)
 
     layout, template = plan.layout, plan.template.files
-    drawn = {n: layout.figure(scan, n) for n in figures.CAPTIONS if t1w or n != "coregistration"}
+    absent = ("coregistration",) * (not t1w) + figures.OF_CORRECTIONS * bool(given)
+    drawn = {name: layout.figure(scan, name) for name in figures.CAPTIONS if name not in absent}
     shown = ["previews", "mask", "confounds", "fa", "direction", "fa/warped", "fa/skeleton"]
     plan.cache(scan.name, ".figures", "bids_app.reports.slices").run(
         "dwi-figures",
@@ -77,15 +80,15 @@ def process(plan: DiffusionPlan, scan: Scan, images: VisitImages) -> ScanRecord:
         background=layout.relative(template["template"]),
         space=plan.template.space,
         processing=plan.processing,
-        variant=wording.variant(acquisition, facts),
+        variant=wording.variant(acquisition, facts, given),
         notes=[*notes, *acquisition.notes, *facts["notes"]],
         quality=quality,
         quality_failures=failures(quality, LIMITS),
         summary=wording.summary(plan, acquisition, facts, bool(t1w)),
         figures=list_figures(layout, figures.CAPTIONS, drawn),
-        methods=wording.methods(plan, acquisition, facts, bool(t1w)),
+        methods=wording.methods(plan, scan, acquisition, facts, bool(t1w)),
         digest=file_hash(files["fa/skeleton"]),
-        versions=plan.versions,
+        versions=plan.versions | ({given.tool: given.version} if given and given.version else {}),
     )
 
 
@@ -112,13 +115,19 @@ def _usable_t1w(
 def _preprocess(
     plan: DiffusionPlan, scan: Scan, acquisition: Acquisition, t1w: Paths, files: Paths
 ) -> dict[str, Any]:
-    roles = [*CORRECTED, "covered", "displacement", "confounds", "previews"]
-    code = (".preprocessing", ".screening", ".signal", ".alignment", "bids_app.participant.tissues")
-    readers = (f"bids_app.inputs.{name}" for name in READERS)
-    return plan.cache(scan.name, *code, *readers).run(
+    roles = [*CORRECTED, "covered", "confounds", "previews"]
+    code = [".preprocessing", ".screening", ".signal", ".alignment", "bids_app.participant.tissues"]
+    code += [f"bids_app.inputs.{name}" for name in READERS]
+    if given := plan.given(scan):
+        step, sources = partial(adopt, given, acquisition.runs[0]), list(given.files.values())
+        code += [".adoption", "bids_app.inputs.derivatives.qsiprep"]
+    else:
+        step, sources = partial(preprocess, acquisition), acquisition.files
+        roles.append("displacement")
+    return plan.cache(scan.name, *code).run(
         "preprocessing",
-        partial(preprocess, acquisition),
-        inputs={path.name: path for path in acquisition.files} | dict(t1w),
+        step,
+        inputs={path.name: path for path in sources} | dict(t1w),
         outputs=pick(files, roles + ["to_t1w"] * bool(t1w)),
         settings=plan.engines
         | plan.effort
