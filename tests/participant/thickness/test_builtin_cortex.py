@@ -149,6 +149,12 @@ def test_fitting_brings_the_vertices_of_a_bent_cortex_back_to_their_own(sheet):
     assert before < 0.3 and after > 0.7
 
 
+def test_a_cortex_without_its_top_is_refused(sheet):
+    kept = sheet.points[:, 2] < sheet.points[:, 2].max() - 30
+    with pytest.raises(DataError, match="whole brain"):
+        fit_sheet(sheet, sheet.points[kept], sheet.normals()[kept])
+
+
 def test_vertices_that_nothing_matched_take_the_values_near_them(sheet):
     vertices = np.arange(642)
     values = sheet.points[:, 1]

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
+from bids_app.errors import DataError
 from bids_app.participant.thickness.builtin.mesh import Mesh
 
 # Facing the other way counts as twice this distance, which keeps the banks of a sulcus apart.
@@ -10,10 +11,18 @@ NORMAL_MM = 4.0
 # Rounds of smoothing for each move: the sheet is stiff at first.
 STIFFNESS = (40, 40, 20, 20, 10, 10, 5, 5)
 FURTHEST_MM = 10.0
+MOST_MISSING = 0.02
 
 
 def fit_sheet(sheet: Mesh, points: np.ndarray, normals: np.ndarray) -> Mesh:
     """Draw the average cortex into the person's folds, by closest points in both directions."""
+    # The sheet would as readily shrink onto half a brain, and name its parts wrongly.
+    missing = np.mean(KDTree(points, balanced_tree=False).query(sheet.points)[0] > FURTHEST_MM)
+    if missing > MOST_MISSING:
+        raise DataError(
+            f"No cortex was found near {missing:.0%} of a hemisphere. Check that the T1w image "
+            "shows the whole brain, or leave it out with --bids-filter-file."
+        )
     targets, size = _oriented(points, normals), len(sheet.points)
     tree = KDTree(targets)
     for rounds in STIFFNESS:
