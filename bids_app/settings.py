@@ -251,7 +251,10 @@ class Settings:
         "further tables (TSV, CSV, Excel), joined by ID", path, (), metavar="FILE"
     )
     add_measure: tuple[tuple[str, Path], ...] = option(
-        "a table with a row a scan, or an .npz", named_path, (), metavar="NAME=PATH"
+        "a table with a row a scan, an .npz, or a folder of maps or matrices",
+        named_path,
+        (),
+        metavar="NAME=PATH",
     )
     skeleton: str = option(
         "template, or sample to make the white-matter skeleton from the sample's mean FA",

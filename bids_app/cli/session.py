@@ -64,6 +64,10 @@ def _check_folders(settings: Settings) -> None:
                 f"{folder} would write into the dataset. Choose a folder outside it, or one such "
                 f"as {source / 'derivatives' / 'neurostrata'}."
             )
+    if settings.derivatives:
+        from bids_app.inputs.derivatives import require_apart  # slow to import
+
+        require_apart(settings)
     check_output_is_ours(settings.output_dir)
 
 

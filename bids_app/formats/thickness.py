@@ -14,6 +14,11 @@ from bids_app.formats.surface import Fsaverage4, fsaverage5, save_shape
 from bids_app.study.geometry import Vertices
 
 REGIONAL = "thickness-DK"
+FREESURFER = "FreeSurfer"
+LONGITUDINAL = (
+    "FreeSurfer's longitudinal stream starts each visit from a template of all of that person's "
+    "visits, so a baseline is not independent of later scans."
+)
 
 
 def vertex_geometry(surface: Fsaverage4) -> Vertices:

@@ -19,6 +19,7 @@ from bids_app.inputs.derivatives.group import group_only_measures
 from bids_app.inputs.derivatives.preps import find_prepared
 from bids_app.participant.anatomy import workflow as anatomy
 from bids_app.participant.stage import Stage, Visits, fill, names
+from bids_app.participant.t1w_quality import process_anatomy
 from bids_app.participant.thickness.stage import thickness_stage
 from bids_app.runtime import machine
 from bids_app.settings import MEASURES, T1W_MEASURES, TISSUE_MEASURES, Settings
@@ -102,7 +103,7 @@ def plan_stages(
         _require_same_anatomy(plan, visits)
 
     def add_anatomy(stage: Stage, scan: Scan, images: VisitImages) -> None:
-        job = partial(anatomy.process, plan, scan, images.t1w)
+        job = partial(process_anatomy, plan, scan, images.t1w, sources.get("mriqc", []))
         read = [given.files["t1w"]] if (given := plan.given(scan)) else images.t1w
         stage.add(scan, job, names(read), plan.memory_gb(read))
 
@@ -110,7 +111,7 @@ def plan_stages(
     first = Stage("anatomy", tissues, machine.memory_gb(settings.mem))
     stages = [fill(first, with_t1w, invalid, add_anatomy)] if tissues else []
     later = {
-        "thickness": lambda: [thickness_stage(settings, plan, with_t1w, invalid)],
+        "thickness": lambda: [thickness_stage(settings, plan, with_t1w, invalid, sources)],
         "fa connectome": lambda: _diffusion_stages(
             settings, plan, visits, measures, invalid, sources.get("qsiprep", [])
         ),

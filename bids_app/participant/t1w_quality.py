@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bids_app.formats.images import Volume
+from bids_app.formats.record import ScanRecord
 from bids_app.inputs.mriqc import read_mriqc
 from bids_app.participant.anatomy import workflow as anatomy
 from bids_app.participant.anatomy.reading import read_t1w
@@ -14,6 +15,14 @@ from bids_app.runtime.cache import Paths
 from bids_app.study.scan import Scan
 
 SEGMENTED = ("preproc", "mask", "gm", "wm", "csf")
+
+
+def process_anatomy(
+    plan: anatomy.AnatomyPlan, scan: Scan, t1w: list[Path], mriqc: Sequence[Path]
+) -> ScanRecord:
+    record = anatomy.process(plan, scan, t1w)
+    record.quality |= assess(plan, scan, t1w, mriqc)
+    return record
 
 
 def assess(

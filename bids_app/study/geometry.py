@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bids_app.errors import DataError
+from bids_app.study.regions import region_key
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,12 +59,15 @@ class Regions:
     def columns_in(self, other: "Geometry") -> np.ndarray:
         """For each of these features, its column in a measure of the `other` geometry."""
         theirs = [] if isinstance(other, Voxels) else other.names
-        position = {name: column for column, name in enumerate(theirs)}
-        if missing := [name for name in self.names if name not in position]:
+        # A name as it is spelled outranks another spelling of it.
+        position = {region_key(name): column for column, name in enumerate(theirs)}
+        position |= {name: column for column, name in enumerate(theirs)}
+        own = [name if name in position else region_key(name) for name in self.names]
+        if missing := [name for name in own if name not in position]:
             raise DataError(
                 f"it lacks {len(missing)} of the model's features, such as {missing[0]}"
             )
-        return np.array([position[name] for name in self.names])
+        return np.array([position[name] for name in own])
 
 
 @dataclass(frozen=True, eq=False)

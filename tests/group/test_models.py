@@ -14,6 +14,7 @@ from bids_app.group.apply import load_models
 from bids_app.group.catalogue import ANALYSES, MODEL_CLASSES
 from bids_app.settings import FactorSettings, Settings, SubtypeSettings
 from bids_app.simulate.samples import make_sample, simulate_people
+from bids_app.study.geometry import Regions
 from bids_app.study.study import Outcome
 
 SETTINGS = Settings(
@@ -109,3 +110,10 @@ def test_a_validation_cohort_at_a_new_site_is_calibrated_on_its_controls(workspa
     )
     assert space.run(*options, "--analysis", "subtypes", "--calibrate-on-sample") == 0
     assert adjusted_rand_score(truth["subtype"], space.people("fa")["subtype"][truth.index]) > 0.85
+
+
+def test_a_models_regions_are_found_under_another_versions_spelling():
+    fitted = Regions(["Left-Thalamus-Proper", "lh_G&S_paracentral_thickness", "score"])
+    assert fitted.columns_in(
+        Regions(["score", "lh_G_and_S_paracentral_thickness", "Left-Thalamus"])
+    ).tolist() == [2, 1, 0]

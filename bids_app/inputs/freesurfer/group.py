@@ -11,7 +11,13 @@ import pandas as pd
 from bids_app.errors import DataError
 from bids_app.formats.morphometry import HEMISPHERES, SUBCORTICAL, Morphometry
 from bids_app.formats.surface import Fsaverage4
-from bids_app.formats.thickness import REGIONAL, vertex_geometry, vertex_row
+from bids_app.formats.thickness import (
+    FREESURFER,
+    LONGITUDINAL,
+    REGIONAL,
+    vertex_geometry,
+    vertex_row,
+)
 from bids_app.inputs.freesurfer.folders import find_subjects, is_longitudinal
 from bids_app.inputs.freesurfer.subject import MOST_MISSING, fault, read_subject
 from bids_app.inputs.freesurfer.tables import FEATURES, find_tables, in_study, read_tables
@@ -28,10 +34,6 @@ from bids_app.study.study import HEAD_SIZE
 log = logging.getLogger(__name__)
 
 THICKNESS = "thickness"
-LONGITUDINAL = (
-    "FreeSurfer's longitudinal stream starts each visit from a template of all of that person's "
-    "visits, so a baseline is not independent of later scans."
-)
 CORTEX = {
     f"{word} cortex": [name for name in DESIKAN_KILLIANY if name.startswith(side)]
     for side, word in zip(HEMISPHERES, ("left", "right"), strict=True)
@@ -106,6 +108,7 @@ def _vertexwise(regional: Measure, people: dict[Scan, Morphometry], mesh: Fsaver
         geometry=vertex_geometry(mesh),
         head_size=np.array([people[scan].icv_ml for scan in scans]),
         unusable=regional.unusable | without,
+        processing=regional.processing | {"smoothing_fwhm_mm": 0.0},
         methods=[*regional.methods, resampled],
     )
 
@@ -155,6 +158,7 @@ def _regional(
         is_volume=bool(volumes),
         head_size=values[HEAD_SIZE].to_numpy(float) if HEAD_SIZE in values else None,
         unusable=unusable,
+        processing={"tool": FREESURFER},
         variants=_variants(versions, longitudinal),
         methods=[methods, LONGITUDINAL] if longitudinal else [methods],
     )

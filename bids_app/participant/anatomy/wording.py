@@ -32,18 +32,14 @@ def adopted(given: Prepared) -> str:
     )
 
 
-def methods(plan: AnatomyPlan, n_runs: int, stripped: bool, given: Prepared | None) -> list[str]:
+def segmentation_methods(
+    plan: AnatomyPlan, n_runs: int, stripped: bool, given: Prepared | None
+) -> list[str]:
     """Sentences that stay true when those of people who were processed differently are joined."""
     template = (
         "the symmetric ICBM 152 2009a template [@mni2009] as shipped with nilearn [@nilearn]"
         if plan.space == TEMPLATE_SPACE
         else f"a user-supplied template (space {plan.space})"
-    )
-    others = dict.fromkeys(target.space for target in plan.targets if target.standard)
-    smoothing = (
-        f"smoothed with a Gaussian kernel of {plan.smoothing_fwhm_mm:g} mm FWHM"
-        if plan.smoothing_fwhm_mm
-        else "left unsmoothed"
     )
     registered = (
         f"registered to {template} by an affine transform and symmetric diffeomorphic "
@@ -61,8 +57,19 @@ def methods(plan: AnatomyPlan, n_runs: int, stripped: bool, given: Prepared | No
         "Gaussian mixture model with partial-volume classes, the template's tissue priors and a "
         "residual bias field.",
     ]
+    sentences = [adopted(given), f"Each brain was {registered}"] if given else own
+    return [sentence for sentence in sentences if isinstance(sentence, str)]
+
+
+def methods(plan: AnatomyPlan, n_runs: int, stripped: bool, given: Prepared | None) -> list[str]:
+    others = dict.fromkeys(target.space for target in plan.targets if target.standard)
+    smoothing = (
+        f"smoothed with a Gaussian kernel of {plan.smoothing_fwhm_mm:g} mm FWHM"
+        if plan.smoothing_fwhm_mm
+        else "left unsmoothed"
+    )
     sentences = [
-        *([adopted(given), f"Each brain was {registered}"] if given else own),
+        *segmentation_methods(plan, n_runs, stripped, given),
         "For voxel-based morphometry [@vbm; @liu], tissue maps were warped to the template at "
         f"{plan.targets[0].voxel_mm[0]:g} mm, multiplied by the Jacobian determinant of the whole "
         f"transform, and {smoothing}.",

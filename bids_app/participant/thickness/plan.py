@@ -8,7 +8,7 @@ from bids_app.formats.layout import OutputLayout
 from bids_app.participant.anatomy.plan import AnatomyPlan
 from bids_app.runtime.cache import StepCache
 
-BUILTIN, FREESURFER = "builtin", "FreeSurfer"
+BUILTIN = "builtin"
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class ThicknessPlan:
 
     @property
     def processing(self) -> dict[str, Any]:
-        own = {"space": self.anatomy.space, "sloppy": self.anatomy.sloppy}
+        own = {"space": self.anatomy.space, "sloppy": self.anatomy.sloppy} | self.anatomy.borrowed
         return {"tool": self.tool} | (own if self.tool == BUILTIN else {})
 
     @property

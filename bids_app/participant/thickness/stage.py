@@ -7,15 +7,15 @@ from bids_app.errors import MissingInputError, UsageError, UserError
 from bids_app.formats.bundles import save_bundle
 from bids_app.formats.record import read_records
 from bids_app.formats.surface import SURFACE_RESOURCES, Fsaverage4
-from bids_app.formats.thickness import vertex_geometry
+from bids_app.formats.thickness import FREESURFER, vertex_geometry
 from bids_app.inputs.dataset import VisitImages
+from bids_app.inputs.derivatives import Sources
 from bids_app.inputs.freesurfer import find_subjects, read_subject
-from bids_app.inputs.mriqc import is_mriqc
 from bids_app.participant.anatomy.plan import AnatomyPlan
 from bids_app.participant.bridge import make_bridge
 from bids_app.participant.stage import Stage, Visits, fill, names
 from bids_app.participant.thickness import builtin, recon, workflow
-from bids_app.participant.thickness.plan import BUILTIN, FREESURFER, ThicknessPlan
+from bids_app.participant.thickness.plan import BUILTIN, ThicknessPlan
 from bids_app.runtime import machine
 from bids_app.runtime.cache import Paths
 from bids_app.runtime.resources import locate
@@ -26,16 +26,25 @@ BUILTIN_GB = 1.6
 
 
 def thickness_stage(
-    settings: Settings, anatomy: AnatomyPlan, visits: Visits, invalid: dict[Scan, UserError]
+    settings: Settings,
+    anatomy: AnatomyPlan,
+    visits: Visits,
+    invalid: dict[Scan, UserError],
+    sources: Sources,
 ) -> Stage:
     """A FreeSurfer folder among ``--derivatives`` serves everyone, so that no study is mixed."""
     given = {
         scan: subject
-        for folder in settings.derivatives
-        for scan, subject in (find_subjects(folder) if folder.is_dir() else {}).items()
+        for folder in sources.get("freesurfer", [])
+        for scan, subject in find_subjects(folder).items()
     }
     runs_freesurfer = settings.engines["surface"] == "freesurfer"
-    plan = _prepare(settings, anatomy, FREESURFER if given or runs_freesurfer else BUILTIN)
+    plan = _prepare(
+        settings,
+        anatomy,
+        FREESURFER if given or runs_freesurfer else BUILTIN,
+        sources.get("mriqc", []),
+    )
     subjects_dir = settings.fs_subjects_dir or settings.output_dir / "sourcedata" / "freesurfer"
     subjects = {scan: subject for scan in visits if (subject := _subject_of(scan, given, visits))}
     unfinished = runs_freesurfer and any(
@@ -48,6 +57,7 @@ def thickness_stage(
     def add(stage: Stage, scan: Scan, images: VisitImages) -> None:
         gb, inputs = anatomy.memory_gb(images.t1w), names(images.t1w)
         if plan.tool == BUILTIN:
+            anatomy.given(scan)  # one that fMRIPrep lacks is refused now
             job, gb = partial(workflow.measure_cortex, plan, scan, images.t1w), max(gb, BUILTIN_GB)
         elif scan in subjects:
             read_subject(subjects[scan], None)  # a failed one is refused now
@@ -74,7 +84,9 @@ def _subject_of(scan: Scan, given: dict[Scan, Path], visits: Visits) -> Path | N
     return given.get(scan) or (given.get(Scan(scan.participant_id)) if alone else None)
 
 
-def _prepare(settings: Settings, anatomy: AnatomyPlan, tool: str) -> ThicknessPlan:
+def _prepare(
+    settings: Settings, anatomy: AnatomyPlan, tool: str, mriqc: list[Path]
+) -> ThicknessPlan:
     for record in read_records(anatomy.layout):
         if record.workflow == "thickness" and record.processing.get("tool", tool) != tool:
             raise UsageError(
@@ -86,7 +98,6 @@ def _prepare(settings: Settings, anatomy: AnatomyPlan, tool: str) -> ThicknessPl
     resources = locate(dict(settings.resource), needed)
     if tool == BUILTIN:
         resources |= make_bridge(anatomy, resources["atlas-template"], dry_run=settings.dry_run)
-    mriqc = [folder for folder in settings.derivatives if is_mriqc(folder)]
     plan = ThicknessPlan(anatomy, tool, resources, settings.thickness.smoothing_fwhm_mm, mriqc)
     if not settings.dry_run:
         plan.cache("templates").run(

@@ -4,11 +4,6 @@ from collections.abc import Mapping
 
 from bids_app.participant.thickness.plan import BUILTIN, ThicknessPlan
 
-LONGITUDINAL = (
-    "FreeSurfer's longitudinal stream was used, in which each visit's result has seen the "
-    "person's later scans too."
-)
-
 
 def summary(plan: ThicknessPlan, quality: Mapping[str, float]) -> dict[str, str]:
     smoothing = f"{plan.smoothing_fwhm_mm:g} mm FWHM" if plan.smoothing_fwhm_mm else "none"

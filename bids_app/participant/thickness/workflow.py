@@ -9,10 +9,11 @@ from bids_app.errors import DataError
 from bids_app.formats.morphometry import HEMISPHERES
 from bids_app.formats.record import ScanRecord, list_figures
 from bids_app.formats.surface import SURFACE_RESOURCES
-from bids_app.formats.thickness import REGIONAL
+from bids_app.formats.thickness import LONGITUDINAL, REGIONAL
 from bids_app.inputs.freesurfer import is_longitudinal, subject_files
 from bids_app.participant.anatomy import workflow as anatomy
 from bids_app.participant.anatomy.quality import LIMITS as T1W_LIMITS
+from bids_app.participant.anatomy.wording import segmentation_methods
 from bids_app.participant.derivatives import Derivative, pick, write_sidecars
 from bids_app.participant.limits import Limit, failures
 from bids_app.participant.t1w_quality import assess
@@ -30,7 +31,7 @@ LIMITS = {"mean_thickness_mm": Limit(1.5, 3.8, "The cortex's thickness is implau
 
 def measure_cortex(plan: ThicknessPlan, scan: Scan, t1w: list[Path]) -> ScanRecord:
     """The built-in engine, which shares the segmentation and registration of the tissue maps."""
-    _, segmented = anatomy.segment(plan.anatomy, scan, t1w)
+    stripped, segmented = anatomy.segment(plan.anatomy, scan, t1w)
     shared = anatomy.name_files(plan.anatomy, scan)
     shared = pick(shared, ["preproc", "gm", "wm", "csf", "forward", "inverse"])
     derivatives = name_derivatives(plan, scan, t1w, has_vertices=True)
@@ -46,6 +47,9 @@ def measure_cortex(plan: ThicknessPlan, scan: Scan, t1w: list[Path]) -> ScanReco
     found["quality"]["icv_ml"] = segmented["icv_ml"]
     record = _finish(plan, scan, t1w, derivatives, found, pick(shared, ["preproc"]))
     record.quality_failures += failures(segmented, T1W_LIMITS)
+    record.methods[:0] = segmentation_methods(
+        plan.anatomy, len(t1w), stripped, plan.anatomy.given(scan)
+    )
     return record
 
 
@@ -74,8 +78,8 @@ def read_freesurfer(plan: ThicknessPlan, scan: Scan, t1w: list[Path], subject: P
         record.notes.append(f"{subject} has no sphere.reg, so there are regional values only.")
     if is_longitudinal(subject):
         record.variant += ", longitudinal"
-        record.notes.append(wording.LONGITUDINAL)
-        record.methods.append(wording.LONGITUDINAL)
+        record.notes.append(LONGITUDINAL)
+        record.methods.append(LONGITUDINAL)
     for note in record.notes:
         log.warning("%s", note)
     return record
