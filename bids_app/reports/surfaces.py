@@ -29,7 +29,9 @@ def draw_surface(axes: Axes, geometry: Vertices, values: np.ndarray, scale: Scal
         colours[:, :3] *= light[:, None]
         flat = np.stack([side * corners[..., 1] + place * width, corners[..., 2]], axis=-1)
         painted = colours[order]
-        axes.add_collection(PolyCollection(flat[order], fc=painted, ec=painted, linewidths=0.3))
+        axes.add_collection(
+            PolyCollection(list(flat[order]), fc=painted, ec=painted, linewidths=0.3)
+        )
     axes.margins(0.01)
     axes.autoscale()
     axes.set(aspect=1, xticks=[], yticks=[], frame_on=False)

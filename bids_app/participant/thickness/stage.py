@@ -22,7 +22,7 @@ from bids_app.runtime.resources import locate
 from bids_app.settings import Settings
 from bids_app.study.scan import Scan
 
-BUILTIN_GB = 1.6
+BUILTIN_GB = 1.4
 
 
 def thickness_stage(

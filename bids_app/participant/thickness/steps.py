@@ -54,7 +54,7 @@ def _write(morphometry: Morphometry, outputs: Paths) -> dict[str, Any]:
         morphometry = replace(morphometry, vertices=None)
     write_morphometry(outputs, morphometry)
     quality = {
-        "mean_thickness_mm": np.nanmean(list(morphometry.regions.values())),
+        "mean_thickness_mm": float(np.nanmean(list(morphometry.regions.values()))),
         "euler_number": morphometry.euler_number,
         "icv_ml": morphometry.icv_ml,
     }

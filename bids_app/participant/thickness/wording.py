@@ -18,9 +18,11 @@ def methods(plan: ThicknessPlan, version: str, has_vertices: bool) -> list[str]:
     """Sentences that stay true when those of people who were processed differently are joined."""
     is_builtin = plan.tool == BUILTIN
     sentences = [
-        "Cortical thickness was measured in the volume of each segmented T1-weighted image and "
-        "carried to the fsaverage surface through its registration to a template [@syn; "
-        "@regfusion]. Fourteen subcortical structures were segmented from a registered atlas."
+        "Both edges of the cortex were found in intensity profiles across the white-matter "
+        "surface, and thickness was the mean of the shortest distances between them. The fsaverage "
+        "surface was placed by registration fusion [@regfusion] and refined by closest points. "
+        "Fourteen subcortical structures were segmented by a mixture model with the registered "
+        "Harvard-Oxford atlas as its prior."
         if is_builtin
         else f"Cortical thickness and subcortical volumes were measured with FreeSurfer {version} "
         "[@freesurfer].",

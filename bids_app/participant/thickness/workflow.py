@@ -37,13 +37,16 @@ def measure_cortex(plan: ThicknessPlan, scan: Scan, t1w: list[Path]) -> ScanReco
     derivatives = name_derivatives(plan, scan, t1w, has_vertices=True)
     outputs = _unsmoothed(derivatives)
     outputs["subcortical/names"] = outputs["subcortical"].with_suffix("").with_suffix(".tsv")
-    found = plan.cache(scan.name, f"{PACKAGE}.builtin", f"{PACKAGE}.steps").run(
-        "thickness",
-        steps.measure,
-        inputs=shared | plan.resources,
-        outputs=outputs,
-        settings={"sloppy": plan.anatomy.sloppy, "seed": plan.anatomy.seed},
-    )
+    try:
+        found = plan.cache(scan.name, f"{PACKAGE}.builtin", f"{PACKAGE}.steps").run(
+            "thickness",
+            steps.measure,
+            inputs=shared | plan.resources,
+            outputs=outputs,
+            settings={"sloppy": plan.anatomy.sloppy, "seed": plan.anatomy.seed},
+        )
+    except DataError as error:
+        raise DataError(f"{t1w[0]}: {error}") from error
     found["quality"]["icv_ml"] = segmented["icv_ml"]
     record = _finish(plan, scan, t1w, derivatives, found, pick(shared, ["preproc"]))
     record.quality_failures += failures(segmented, T1W_LIMITS)
