@@ -186,7 +186,7 @@ def test_a_rerun_redoes_only_what_changed(done, tmp_path, caplog):
     targets = [replace(target, layout=layout) for target in done.plan.targets]
     plan = replace(done.plan, layout=layout, targets=targets)
     assert steps_run() == (done.record, [])
-    assert steps_run(smoothing_fwhm_mm=6.0)[1] == ["smoothing", "sidecars", "map-figure"]
+    assert steps_run(smoothing_fwhm_mm=6.0)[1] == ["smoothing", "map-sidecars", "map-figure"]
     assert "registration" not in steps_run(targets=targets[:1])[1]
     assert not list(layout.root.rglob(f"sub-*{OTHER_SPACE}*"))
 
@@ -311,7 +311,10 @@ def test_missing_antspy_is_explained(template, tmp_path, monkeypatch):
         make_plan(tmp_path, template)
 
 
-def test_fetch_reports_what_it_has_and_what_it_cannot_get(resource_folder, capsys, caplog):
+def test_fetch_reports_what_it_has_and_what_it_cannot_get(
+    resource_folder, capsys, caplog, monkeypatch
+):
+    monkeypatch.setattr(fetch, "DOWNLOADS", {})  # tested with a server of their own
     assert fetch.main([str(resource_folder), "--output-spaces", f"{OTHER_SPACE}:res-2"]) == 0
     assert "res-02_T1w.nii.gz" in capsys.readouterr().out
     assert fetch.main([str(resource_folder)]) == 66
