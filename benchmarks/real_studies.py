@@ -8,8 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.stats import linregress
 from timing import command, real_data
 
+from bids_app.formats.layout import OutputLayout
+from bids_app.formats.record import read_records
 from bids_app.inputs.dataset import validation_errors
 
 
@@ -23,14 +26,26 @@ def group(title: str, dataset: Path, output: Path, *options: object) -> pd.DataF
 
 def depression(output: Path) -> None:
     dataset = real_data() / "raw" / "bids-depression"
-    seconds, peak, _ = command(dataset, output, "participant", "--measures", "gm", "wm")
+    seconds, peak, _ = command(dataset, output, "participant", "--anat-only")
     print(f"Participant level: {seconds:.0f} s, {peak:.1f} GB a process")
     age = ("--analysis", "outcome:gm", "--outcome-column", "age")
     group("Age, patients", dataset, output, *age)
     group("Age, everybody", dataset, output, *age, "--group-column", "none")
     analyses = ("--analysis", "subtypes:gm", "factors:gm", "outcome:gm")
     group("Depression", dataset, output, *analyses, "--outcome-column", "Zung_SDS")
+    group("Thickness", dataset, output, "--analysis", "factors:thickness")
+    thickness_by_age(dataset, output)
     print("Validator errors in the derivatives:", validation_errors(output))
+
+
+def thickness_by_age(dataset: Path, output: Path) -> None:
+    records = read_records(OutputLayout(output))
+    passed = [
+        r for r in records if r.workflow == "thickness" and r.quality and not r.quality_failures
+    ]
+    ages = pd.read_csv(dataset / "participants.tsv", sep="\t", index_col=0)["age"]
+    means = [record.quality["mean_thickness_mm"] for record in passed]
+    print(len(passed), np.mean(means), linregress(ages[[r.participant_id for r in passed]], means))
 
 
 def relabelled_controls(folder: Path) -> None:

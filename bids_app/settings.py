@@ -218,6 +218,7 @@ class Settings:
     fs_subjects_dir: Path | None = option(
         "where FreeSurfer writes (default: OUTPUT_DIR/sourcedata/freesurfer)", path, metavar="DIR"
     )
+    fs_no_reconall: bool = option("never run FreeSurfer, whatever --engine says", default=False)
     keep_tractogram: bool = option("keep the streamlines, as a TRX file", default=False)
     output_spaces: tuple[str, ...] = option(
         "further TemplateFlow spaces, such as MNI152NLin6Asym:res-2", default=(), metavar="SPACE"
@@ -345,4 +346,5 @@ class Settings:
         general = [name for name in self.engine if "=" not in name][-1:]
         usual = dict.fromkeys(EXTERNAL_ENGINES, "builtin")
         chosen = dict(pair(name) for name in self.engine if "=" in name)
+        chosen |= {"surface": "builtin"} if self.fs_no_reconall else {}
         return (EXTERNAL_ENGINES if general == ["external"] else usual) | chosen

@@ -16,7 +16,6 @@ from bids_app.settings import Settings
 LEVELS = ("participant", "group")
 # Options of fMRIPrep and QSIPrep that turn up in pasted job scripts and cannot change our results.
 WITHOUT_EFFECT: dict[str, dict[str, Any]] = {
-    "--fs-no-reconall": {"action": "store_true"},
     "--notrack": {"action": "store_true"},
 }
 NOT_AVAILABLE = {

@@ -18,7 +18,7 @@ from bids_app.formats.bundles import load_bundle
 from bids_app.formats.layout import OutputLayout
 from bids_app.formats.matrices import read_matrix, read_nodes
 from bids_app.formats.record import ScanRecord
-from bids_app.formats.thickness import read_named, read_vertices
+from bids_app.formats.thickness import REGIONAL, read_named, read_vertices
 from bids_app.methods.skeleton import Projection
 from bids_app.runtime.parallel import parallel_map
 from bids_app.study.geometry import Edges, Geometry, Regions, Skeleton, Vertices, Voxels
@@ -31,6 +31,18 @@ MEMORY_MAP_BYTES = 2**28
 def available_measures(records: list[ScanRecord]) -> dict[str, bool]:
     """For each, whether it is analysed without being named."""
     return dict(sorted((n, n not in r.secondary) for r in records for n in r.measures))
+
+
+def with_regions_as_thickness(records: list[ScanRecord]) -> list[ScanRecord]:
+    """Where nobody has vertices, the regional values answer to the name ``thickness`` too."""
+    if records_of(records, "thickness"):
+        return records
+    return [
+        replace(r, measures=r.measures | {"thickness": r.measures[REGIONAL]}, secondary=[REGIONAL])
+        if REGIONAL in r.measures
+        else r
+        for r in records
+    ]
 
 
 def failed_for_all(records: list[ScanRecord], name: str) -> bool:

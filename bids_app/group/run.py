@@ -16,9 +16,9 @@ from bids_app.formats.measures import (
     failed_for_all,
     gather_measure,
     read_values,
+    with_regions_as_thickness,
 )
 from bids_app.formats.record import read_records
-from bids_app.formats.thickness import FREESURFER
 from bids_app.group.apply import apply_models, load_models
 from bids_app.group.execute import execute
 from bids_app.group.features import settle_features
@@ -27,7 +27,7 @@ from bids_app.group.publish import publish
 from bids_app.group.verdicts import judge
 from bids_app.inputs.assemble import assemble_study
 from bids_app.inputs.derivatives import survey
-from bids_app.inputs.derivatives.group import CORTICAL, Request, offered_measures
+from bids_app.inputs.derivatives.group import Request, offered_measures, without_imported
 from bids_app.inputs.roles import listing
 from bids_app.runtime import machine
 from bids_app.runtime.files import scratch_folder
@@ -41,14 +41,13 @@ log = logging.getLogger(__name__)
 
 
 def run_group(settings: Settings) -> int:
-    layout, sources = OutputLayout(settings.output_dir), survey(settings)
-    records = read_records(layout)
+    layout = OutputLayout(settings.output_dir)
+    records = with_regions_as_thickness(read_records(layout))
+    sources = without_imported(survey(settings), records)
     models = load_models(settings.apply_model, settings.analysis) if settings.apply_model else []
-    made, offered = available_measures(records), offered_measures(sources)
-    if any(record.processing.get("tool") == FREESURFER for record in records):
-        # The participant level has read these folders, and added smoothing and quality control.
-        offered = {name: usual for name, usual in offered.items() if name not in CORTICAL}
-    names, theirs = _choose_measures(settings, made, offered, models)
+    names, theirs = _choose_measures(
+        settings, available_measures(records), offered_measures(sources), models
+    )
     named = {measure for _, measure in settings.analysis} | {model.measure for model in models}
     lost = [name for name in names if name not in named and failed_for_all(records, name)]
     if len(lost) < len(names) or settings.add_measure or theirs:

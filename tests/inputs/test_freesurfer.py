@@ -7,7 +7,9 @@ from scipy.spatial.distance import cdist
 from bids_app.cli.arguments import parse_arguments
 from bids_app.errors import DataError
 from bids_app.formats.morphometry import HEMISPHERES, SUBCORTICAL
+from bids_app.formats.record import ScanRecord
 from bids_app.formats.surface import SURFACE_RESOURCES, Fsaverage4, fsaverage5
+from bids_app.inputs.derivatives.group import without_imported
 from bids_app.inputs.freesurfer import find_subjects, read_group, read_subject, subject_files
 from bids_app.inputs.freesurfer.vertices import resample
 from bids_app.inputs.identity import Roster
@@ -237,3 +239,25 @@ def test_names_match_across_versions_but_not_across_quantities(real_data):
         assert len(set(map(region_key, names[0])) & set(map(region_key, names[1]))) == count
     others = ["lh_insula", "lh_insula_area", "lh_insula_volume", "rh_insula", "A-1", "a_1"]
     assert len(set(map(region_key, others))) == len(others)
+
+
+def test_a_subject_that_names_no_visit_is_not_taken_for_the_baseline(tmp_path, group):
+    for person in ("sub-01", "sub-02"):
+        make(tmp_path / "fs" / person)
+    for visit in ("ses-pre", "ses-post"):
+        (anat := tmp_path / "sub-01" / visit / "anat").mkdir(parents=True)
+        (anat / f"sub-01_{visit}_T1w.nii.gz").touch()
+    measure = group(tmp_path / "fs")["thickness"]
+    assert measure.scans == [Scan("sub-02")] and "2 visits" in measure.unusable[Scan("sub-01")]
+    make(tmp_path / "fs/sub-02_ses-post")
+    with pytest.raises(DataError, match="sub-02 without a visit"):
+        group(tmp_path / "fs")
+
+
+def test_the_participant_levels_reading_is_used_only_if_it_has_everyone(tmp_path):
+    sources = {"freesurfer": [tmp_path]}
+    records = [ScanRecord("sub-01", "", "thickness", processing={"tool": "FreeSurfer"})]
+    make(tmp_path / "sub-01")
+    assert without_imported(sources, records) == {}
+    make(tmp_path / "sub-02")
+    assert without_imported(sources, records) == sources

@@ -45,6 +45,8 @@ def find_visits(root: Path) -> dict[str, Visit]:
     visits: dict[str, Visit] = defaultdict(Visit)
     for path in files_in(root, (*NIFTI, ".xml")):
         is_report = path.suffix == ".xml"
+        if "err" in path.relative_to(root).parts:  # a copy of a failed image's report
+            continue
         if not (match := (_REPORT if is_report else _MAP).fullmatch(stem(path))):
             continue
         folder = path.parent.parent if path.parent.name in ("mri", "report") else path.parent
@@ -90,7 +92,9 @@ def read_cat12(
         raise DataError(f"{roots[0]} has no usable {name}: {next(iter(unusable.values()))}.")
 
     stack = MapStack(name, {scan: visits[scan].maps[name, prefix] for scan in reports})
-    realigned = any(re.search(r"mwp\drsub-", path.name) for path in stack.files.values())
+    realigned = any(re.search(r"mwp\drsub-", path.name) for path in stack.files.values()) or any(
+        any(root.rglob(sign)) for root in roots for sign in ("*mwp?avg_*", "catlong_*")
+    )
     if realigned:
         log.warning("%s To predict an outcome, segment each visit alone.", LONGITUDINAL)
     stack.leave_out_partial()

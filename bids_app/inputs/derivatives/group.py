@@ -1,11 +1,13 @@
 """The measures that other tools' outputs give the group level, with no participant level."""
 
+import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from bids_app.errors import UsageError
+from bids_app.formats.record import ScanRecord
 from bids_app.formats.surface import SURFACE_RESOURCES, Fsaverage4
-from bids_app.formats.thickness import REGIONAL
+from bids_app.formats.thickness import FREESURFER, REGIONAL
 from bids_app.inputs.derivatives import cat12, tbss
 from bids_app.inputs.derivatives.recognition import TOOLS, Sources
 from bids_app.inputs.freesurfer import find_subjects, read_group
@@ -14,6 +16,8 @@ from bids_app.runtime.resources import locate
 from bids_app.settings import Settings
 from bids_app.study.geometry import Geometry
 from bids_app.study.measure import Measure
+
+log = logging.getLogger(__name__)
 
 CORTICAL = {"thickness": True, REGIONAL: False}
 
@@ -41,6 +45,24 @@ def offered_measures(sources: Sources) -> dict[str, bool]:
     return offered | (CORTICAL if sources.get("freesurfer") else {})
 
 
+def without_imported(sources: Sources, records: list[ScanRecord]) -> Sources:
+    """Drop FreeSurfer's folders if the participant level has read all of their people.
+
+    Its records have the same values, with smoothing and quality control.
+    """
+    subjects = [
+        find_subjects(path) if path.is_dir() else {} for path in sources.get("freesurfer", [])
+    ]
+    read = {record.participant_id for record in records if record.workflow == "thickness"}
+    is_theirs = any(record.processing.get("tool") == FREESURFER for record in records)
+    if not (is_theirs and subjects and all(subjects)):
+        return sources
+    if any(scan.participant_id not in read for found in subjects for scan in found):
+        return sources
+    log.info("FreeSurfer's thickness is used as the participant level read it.")
+    return {kind: paths for kind, paths in sources.items() if kind != "freesurfer"}
+
+
 def group_only_measures(sources: Sources) -> list[str]:
     """Those that the participant level cannot read, and need not make."""
     tables = [path for path in sources.get("freesurfer", []) if not find_subjects(path)]
@@ -57,6 +79,15 @@ def read_requested(
     cortical = {}
     if "freesurfer" in sources and CORTICAL.keys() & set(request.names):
         cortical = read_group(sources["freesurfer"][0], phenotypes, surface)
+    if (
+        REGIONAL in cortical
+        and "thickness" in request.names
+        and settings.thickness.smoothing_fwhm_mm
+    ):
+        raise UsageError(
+            "thickness.smoothing_fwhm_mm takes effect at the participant level. Run that with the "
+            "same --derivatives first."
+        )
     for name in request.names:
         fitted = request.fitted.get(name)
         if name in cortical:

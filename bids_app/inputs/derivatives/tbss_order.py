@@ -51,6 +51,11 @@ def establish_order(
             f"people. {'Correct the list.' if id_list else remedy}"
         )
 
+    if id_list and warped and not (warped := _of_listed(warped, names)):
+        raise DataError(
+            f"No ID in {id_list} is in the name of an image in {root / 'FA'}, so its order cannot "
+            "be checked. Spell them alike, or move the list away."
+        )
     rows = _match(series, {n: warped[n] for n in warped if n in names}, data, mask)
     if not id_list and len(rows) == len(names):
         return sorted(names, key=rows.__getitem__), "was found from each person's warped image"
@@ -75,6 +80,17 @@ def establish_order(
                 f"{id_list or 'the order of the file names'} makes it {names[row]}. {remedy}"
             )
     return names, "was taken from a list of IDs" if id_list else "was that of the file names"
+
+
+def _of_listed(warped: dict[str, Path], names: list[str]) -> dict[str, Path]:
+    """By ID, the image whose name holds it, as ``sub-01_dti_FA`` holds ``sub-01``."""
+    tied = {}
+    for name in names:
+        whole = re.compile(rf"(?<![A-Za-z0-9]){re.escape(name)}(?![A-Za-z0-9])")
+        holders = [name] if name in warped else list(filter(whole.search, warped))
+        if len(holders) == 1:
+            tied[name] = warped[holders[0]]
+    return tied
 
 
 def _images(folder: Path, ending: str) -> dict[str, Path]:

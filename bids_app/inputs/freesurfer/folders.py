@@ -46,6 +46,17 @@ def is_longitudinal(path: Path) -> bool:
     return LONG in path.name
 
 
+def visit_doubt(scan: Scan, bids_dir: Path) -> str:
+    """Why a subject that names no visit cannot stand for one. fMRIPrep averages all into it."""
+    images = bids_dir.glob(f"{scan.participant_id}/ses-*/anat/*_T1w.nii*")
+    if scan.session_id or (count := len({image.parents[1] for image in images})) < 2:
+        return ""
+    return (
+        f"the FreeSurfer subject names none of the {count} visits, so a later scan may be in it; "
+        f"if it is of one, rename it to {scan.participant_id}_ses-<label>"
+    )
+
+
 def visits_among(names: Iterable[str]) -> dict[Scan, str]:
     """The subject that stands for each visit. Atlases and longitudinal templates are no visits."""
     names = sorted(set(names))

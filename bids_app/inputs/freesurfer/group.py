@@ -18,7 +18,7 @@ from bids_app.formats.thickness import (
     vertex_geometry,
     vertex_row,
 )
-from bids_app.inputs.freesurfer.folders import find_subjects, is_longitudinal
+from bids_app.inputs.freesurfer.folders import find_subjects, is_longitudinal, visit_doubt
 from bids_app.inputs.freesurfer.subject import MOST_MISSING, fault, read_subject
 from bids_app.inputs.freesurfer.tables import FEATURES, find_tables, in_study, read_tables
 from bids_app.inputs.freesurfer.vertices import has_surfaces
@@ -45,11 +45,19 @@ def read_group(
 ) -> dict[str, Measure]:
     """From a SUBJECTS_DIR, a table or a folder of tables. Empty if `path` is none of these."""
     if subjects := find_subjects(path):
-        measures = _from_subjects(path, _by_scan(path, subjects, phenotypes), surface)
+        measures = _from_subjects(
+            path, _by_scan(path, subjects, phenotypes), surface, phenotypes.settings.bids_dir
+        )
     elif tables := find_tables(path):
         measures = [_from_tables(path, tables, phenotypes)]
     else:
         return {}
+    scans = {*measures[0].scans, *measures[0].unusable}
+    if both := sorted(s for s in scans if s.session_id and Scan(s.participant_id) in scans):
+        raise DataError(
+            f"{path} has {both[0].name}, and {both[0].participant_id} without a visit. Name the "
+            "visit of every subject, as in sub-01_ses-pre."
+        )
     if LONGITUDINAL in measures[0].methods:
         log.warning("%s To predict an outcome, give the cross-sectional runs alone.", LONGITUDINAL)
     return {measure.name: measure for measure in measures}
@@ -65,9 +73,11 @@ def _by_scan(path: Path, subjects: dict[Scan, Path], phenotypes: Phenotypes) -> 
 
 
 def _from_subjects(
-    path: Path, subjects: dict[Scan, Path], surface: Callable[[], Fsaverage4]
+    path: Path, subjects: dict[Scan, Path], surface: Callable[[], Fsaverage4], bids_dir: Path
 ) -> list[Measure]:
-    faults = {scan: fault(folder) for scan, folder in subjects.items()}
+    faults = {
+        scan: fault(folder) or visit_doubt(scan, bids_dir) for scan, folder in subjects.items()
+    }
     unusable = {scan: cause for scan, cause in faults.items() if cause}
     finished = {scan: folder for scan, folder in subjects.items() if scan not in unusable}
     # A few stray spheres must not shrink the study to their owners.

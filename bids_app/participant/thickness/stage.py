@@ -1,5 +1,6 @@
 """Choose the tool that measures thickness, and check what it needs before any work starts."""
 
+import logging
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from bids_app.formats.surface import SURFACE_RESOURCES, Fsaverage4
 from bids_app.formats.thickness import FREESURFER, vertex_geometry
 from bids_app.inputs.dataset import VisitImages
 from bids_app.inputs.derivatives import Sources
-from bids_app.inputs.freesurfer import find_subjects, read_subject
+from bids_app.inputs.freesurfer import find_subjects, read_subject, visit_doubt
 from bids_app.participant.anatomy.plan import AnatomyPlan
 from bids_app.participant.bridge import make_bridge
 from bids_app.participant.stage import Stage, Visits, fill, names
@@ -21,6 +22,8 @@ from bids_app.runtime.cache import Paths
 from bids_app.runtime.resources import locate
 from bids_app.settings import Settings
 from bids_app.study.scan import Scan
+
+log = logging.getLogger(__name__)
 
 BUILTIN_GB = 1.4
 
@@ -45,8 +48,15 @@ def thickness_stage(
         FREESURFER if given or runs_freesurfer else BUILTIN,
         sources.get("mriqc", []),
     )
+    if settings.fs_subjects_dir and not runs_freesurfer:
+        log.warning(
+            "--fs-subjects-dir has no effect without --engine surface=freesurfer. To use the "
+            "subjects in it, give it to --derivatives."
+        )
     subjects_dir = settings.fs_subjects_dir or settings.output_dir / "sourcedata" / "freesurfer"
-    subjects = {scan: subject for scan in visits if (subject := _subject_of(scan, given, visits))}
+    subjects = {
+        scan: subject for scan in visits if (subject := _subject_of(scan, given, settings.bids_dir))
+    }
     unfinished = runs_freesurfer and any(
         scan not in subjects and not recon.is_finished(subjects_dir, scan.name, images.t1w)
         for scan, images in visits.items()
@@ -69,8 +79,8 @@ def thickness_stage(
             gb = max(gb, recon.memory_gb(version) if version else 0)
         else:
             raise MissingInputError(
-                "No FreeSurfer subject in --derivatives has this name. Add it there, or pass "
-                "--engine surface=freesurfer to make it."
+                f"No FreeSurfer subject in --derivatives is named {scan.name}. Add it there, or "
+                "pass --engine surface=freesurfer to make it."
             )
         stage.add(scan, job, inputs, gb)
 
@@ -78,10 +88,9 @@ def thickness_stage(
     return fill(stage, visits, invalid, add)
 
 
-def _subject_of(scan: Scan, given: dict[Scan, Path], visits: Visits) -> Path | None:
-    """A subject without a session stands for a visit only if the person has no other."""
-    alone = sum(other.participant_id == scan.participant_id for other in visits) == 1
-    return given.get(scan) or (given.get(Scan(scan.participant_id)) if alone else None)
+def _subject_of(scan: Scan, given: dict[Scan, Path], bids_dir: Path) -> Path | None:
+    person = Scan(scan.participant_id)
+    return given.get(scan) or (None if visit_doubt(person, bids_dir) else given.get(person))
 
 
 def _prepare(

@@ -2,6 +2,7 @@
 
 import logging
 from functools import partial
+from os.path import relpath
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,7 @@ def run_freesurfer(
 
 
 def read_freesurfer(plan: ThicknessPlan, scan: Scan, t1w: list[Path], subject: Path) -> ScanRecord:
-    sources = {path.relative_to(subject).as_posix(): path for path in subject_files(subject)}
+    sources = {Path(relpath(path, subject)).as_posix(): path for path in subject_files(subject)}
     has_vertices = all(f"surf/{side}.sphere.reg" in sources for side in HEMISPHERES)
     derivatives = name_derivatives(plan, scan, t1w, has_vertices=has_vertices)
     found = plan.cache(scan.name, "bids_app.inputs.freesurfer", f"{PACKAGE}.steps").run(

@@ -100,11 +100,14 @@ def test_an_existing_freesurfer_folder_is_read_and_no_study_is_mixed(
     (mriqc / "sub-flanker01_T1w.json").write_text(json.dumps({"cjv": 0.4, "efc": 0.5, "fber": -1}))
     (tmp_path / "mriqc/dataset_description.json").write_text('{"GeneratedBy": [{"Name": "MRIQC"}]}')
     options = ["--measures", "thickness"]
-    given = ["-d", real_data / "raw/freesurfer", f"qc={tmp_path / 'mriqc'}"]
+    subjects = tmp_path / "freesurfer"
+    for name in ("sub-flanker01", "sub-flanker01.long.base"):
+        shutil.copytree(real_data / "raw/freesurfer/sub-flanker01", subjects / name)
+    given = ["-d", subjects, f"qc={tmp_path / 'mriqc'}"]
     assert run(tmp_path, "participant", *options, *given) == 66
 
     done, absent = read_records(OutputLayout(tmp_path / "out"))
-    assert "No FreeSurfer subject" in absent.error and done.variant == "FreeSurfer 6"
+    assert "No FreeSurfer subject" in absent.error and done.variant == "FreeSurfer 6, longitudinal"
     assert read_named(tmp_path / "out" / done.measures["thickness-DK"]).to_dict() == dict(
         freesurfers(real_data)
     )
@@ -120,3 +123,4 @@ def test_freesurfer_is_looked_for_only_if_it_is_to_run(
     options = ["--measures", "thickness", "--engine", "surface=freesurfer", "--dry-run"]
     assert run(tmp_path, "participant", *options) == 64 and "recon-all" in caplog.text
     assert run(tmp_path, "participant", *options, "-d", real_data / "raw/freesurfer") == 0
+    assert run(tmp_path, "participant", *options, "--fs-no-reconall") == 0
