@@ -33,7 +33,12 @@ def add_t1w(root, real_data, person):
 
 def freesurfers(real_data):
     stats = real_data / "raw/freesurfer/sub-flanker01/stats"
-    tables = {side: np.loadtxt(stats / f"{side}.aparc.stats", str) for side in ("lh", "rh")}
+    tables = {
+        side: pd.read_csv(
+            stats / f"{side}.aparc.stats", sep=r"\s+", comment="#", header=None
+        ).values
+        for side in ("lh", "rh")
+    }
     return pd.Series({f"{s}_{row[0]}": float(row[4]) for s, rows in tables.items() for row in rows})
 
 
@@ -97,7 +102,9 @@ def test_an_existing_freesurfer_folder_is_read_and_no_study_is_mixed(
     for person in ("sub-flanker01", "sub-other"):
         add_t1w(tmp_path, real_data, person)
     (mriqc := tmp_path / "mriqc/sub-flanker01/anat").mkdir(parents=True)
-    (mriqc / "sub-flanker01_T1w.json").write_text(json.dumps({"cjv": 0.4, "efc": 0.5, "fber": -1}))
+    (mriqc / "sub-flanker01_T1w.json").write_text(
+        json.dumps({"cjv": 0.4, "snr_total": 9, "fber": -1})
+    )
     (tmp_path / "mriqc/dataset_description.json").write_text('{"GeneratedBy": [{"Name": "MRIQC"}]}')
     options = ["--measures", "thickness"]
     subjects = tmp_path / "freesurfer"
