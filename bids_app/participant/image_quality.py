@@ -43,15 +43,16 @@ def image_quality(
             "snr": np.mean(ratios),
             "fwhm": _smoothness(raw.data, mask.like(brain)),
         }
-        if not stripped and (around := _surroundings(raw, brain)):
-            head, air, acquired = around
+        if not stripped:
+            head, air, acquired = _surroundings(raw, brain)
             # The bias field is known only in the brain. Outside, its typical value stands in.
             image = raw.data * np.float32(np.median(inside) / np.median(raw.data[brain]))
             image[brain] = inside
-            noise = image[air].std(dtype=np.float64)
+            noise = image[air].std(dtype=np.float64) if air.any() else 0
             found["cnr"] = contrast / np.sqrt(noise**2 + gm.sd**2 + wm.sd**2)
-            found["fber"] = (np.median(image[head]) / np.median(image[acquired & ~head])) ** 2
             found["efc"] = _entropy_focus(image[acquired])
+            if air.any():
+                found["fber"] = (np.median(image[head]) / np.median(image[acquired & ~head])) ** 2
     return {name: float(value) for name, value in found.items() if np.isfinite(value)}
 
 
@@ -87,8 +88,8 @@ def _entropy_focus(values: np.ndarray) -> float:
     return float(xlogy(shares, shares).sum(dtype=np.float64) / (root * np.log(1 / root)))
 
 
-def _surroundings(raw: Volume, brain: np.ndarray) -> tuple[np.ndarray, ...] | None:
-    """The head, the air about its upper half, and all but blocks of zeros; None if no air."""
+def _surroundings(raw: Volume, brain: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The head, the air about its upper half unless it was zeroed, and all but blocks of zeros."""
     acquired = ndimage.minimum_filter(ndimage.maximum_filter(raw.data > 0, 3), 3)
     steps = np.maximum(np.round(COARSE_MM / raw.voxel_mm), 1).astype(int)
     every = tuple(slice(step // 2, None, step) for step in steps)
@@ -106,7 +107,7 @@ def _surroundings(raw: Volume, brain: np.ndarray) -> tuple[np.ndarray, ...] | No
     above[..., : round(np.nonzero(brain[every])[2].mean() * steps[2])] = False
     air = above & acquired
     if np.count_nonzero(air) <= LEAST_AIR_SHARE * np.count_nonzero(above):
-        return None
+        air[:] = False
     return head, air, acquired
 
 

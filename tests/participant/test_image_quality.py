@@ -61,7 +61,7 @@ def test_artefacts_move_the_measures_the_right_way(spoilt, rise, fall):
 def test_no_background_is_invented_and_a_blanked_face_is_no_air():
     image = scanned(HEAD)
     assert set(measure(image * (LAYER < 3), stripped=True)) == {"cjv", "snr", "fwhm"}
-    assert set(measure(image * (LAYER < 5))) == {"cjv", "snr", "fwhm"}
+    assert set(measure(image * (LAYER < 5))) == {"cjv", "snr", "fwhm", "cnr", "efc"}
     whole = measure(image)
     image[:, 64:] = 0
     assert measure(image)["cnr"] == pytest.approx(whole["cnr"], rel=0.005)
