@@ -14,7 +14,7 @@ USUAL_SPACES = ("MNI152NLin6Asym:res-1:res-2", "MNI152NLin2009cAsym:res-1:res-2"
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(
         prog="neurostrata-fetch",
-        description="Download the templates and atlases of the diffusion measures, and those of "
+        description="Download the templates and atlases of diffusion and thickness, and those of "
         "extra output spaces, for use without internet. gm and wm need no download.",
     )
     parser.add_argument("folder", type=Path, metavar="DIR", help="the folder to fill")
