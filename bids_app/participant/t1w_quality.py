@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from bids_app.errors import DataError
 from bids_app.formats.images import Volume
 from bids_app.formats.record import ScanRecord
 from bids_app.inputs.mriqc import read_mriqc
@@ -20,15 +21,23 @@ SEGMENTED = ("preproc", "mask", "gm", "wm", "csf")
 def process_anatomy(
     plan: anatomy.AnatomyPlan, scan: Scan, t1w: list[Path], mriqc: Sequence[Path]
 ) -> ScanRecord:
-    record = anatomy.process(plan, scan, t1w)
-    record.quality |= assess(plan, scan, t1w, mriqc)
+    return add_image_quality(anatomy.process(plan, scan, t1w), plan, t1w, mriqc)
+
+
+def add_image_quality(
+    record: ScanRecord, plan: anatomy.AnatomyPlan, t1w: list[Path], mriqc: Sequence[Path]
+) -> ScanRecord:
+    try:
+        record.quality |= _assess(plan, record.scan, t1w, mriqc)
+    except DataError as error:  # another tool's result stands without the raw image
+        record.notes.append(f"The image's quality could not be measured. {error}")
     return record
 
 
-def assess(
+def _assess(
     plan: anatomy.AnatomyPlan, scan: Scan, t1w: list[Path], mriqc: Sequence[Path]
 ) -> dict[str, float]:
-    """Of the first run. The names' prefix keeps the two sources apart, since they differ."""
+    """The names' prefix keeps the two sources apart, since they differ."""
     if theirs := read_mriqc(mriqc, t1w[0]):
         return {f"mriqc_{name}": value for name, value in theirs.items()}
     stripped, _ = anatomy.segment(plan, scan, t1w)

@@ -25,7 +25,8 @@ def test_spellings_from_other_apps_job_scripts():
     )
     assert settings.participant_label == ("sub-01", "sub-a_b")
     assert (settings.nprocs, settings.mem, settings.session_label) == (3, 2, ("ses-pre",))
-    assert (verbosity, without_effect) == (2, ["--fs-license-file", "--notrack"])
+    assert (verbosity, without_effect) == (2, ["--notrack"])
+    assert settings.fs_license_file.name == "license.txt"
     assert parse("--mem", "16G").mem == 16
 
 
@@ -47,7 +48,7 @@ def test_the_command_line_overrides_a_config_whose_paths_are_its_own(tmp_path):
         ("in out", "", 64, "required: analysis_level"),
         ("in out session", "", 17, "participant or group"),
         ("in out group --n-permutation 5", "", 64, "Did you mean --n-permutations"),
-        ("in out group -d fmriprep", "", 64, "with --add-measure"),
+        ("in out group --contrast a b", "", 64, "--patient-label"),
         ("in out group --nprocs 0", "", 64, "at least 1"),
         ("in out group --engine eddy=mrtrix", "", 64, "eddy=fsl"),
         ("in out group --add-measure ../x=y", "", 64, "only letters"),

@@ -17,7 +17,7 @@ from bids_app.participant.anatomy.quality import LIMITS as T1W_LIMITS
 from bids_app.participant.anatomy.wording import segmentation_methods
 from bids_app.participant.derivatives import Derivative, pick, write_sidecars
 from bids_app.participant.limits import Limit, failures
-from bids_app.participant.t1w_quality import assess
+from bids_app.participant.t1w_quality import add_image_quality
 from bids_app.participant.thickness import figures, recon, steps, wording
 from bids_app.participant.thickness.outputs import name_derivatives
 from bids_app.participant.thickness.plan import ThicknessPlan
@@ -127,15 +127,10 @@ def _finish(
         outputs=drawn,
         settings={},
     )
-    quality, notes = found["quality"], []
-    try:
-        quality |= assess(plan.anatomy, scan, t1w, plan.mriqc)
-    except DataError as error:  # FreeSurfer's result does not depend on our segmentation
-        notes.append(f"The image's quality could not be measured. {error}")
-
+    quality = found["quality"]
     vertices = {"thickness": files["lh"]} if "lh" in files else {}
     tables = pick(files, [role for role in ("volumes", *HEMISPHERES) if role in files])
-    return ScanRecord(
+    record = ScanRecord(
         *scan,
         workflow="thickness",
         measures={
@@ -148,10 +143,10 @@ def _finish(
         head_size_ml=quality.get("icv_ml"),
         processing=plan.processing,
         measure_processing={n: {"smoothing_fwhm_mm": plan.smoothing_fwhm_mm} for n in vertices},
-        notes=notes,
         quality=quality,
         quality_failures=failures(quality, LIMITS),
         summary=wording.summary(plan, quality),
         figures=list_figures(layout, figures.CAPTIONS, drawn),
         methods=wording.methods(plan, found["version"], bool(vertices)),
     )
+    return add_image_quality(record, plan.anatomy, t1w, plan.mriqc)
