@@ -55,7 +55,7 @@ def load(output, subject):
         "mask": mask.like(mask.data > 0),
         "tissues": Tissues.load(maps),
         "deep": Volume.load(private / "deep.nii.gz"),
-        "nodes": {atlas: Volume.load(find(f"seg-{atlas}_dseg.nii.gz")) for atlas in N_NODES},
+        "nodes": {atlas: Volume.load(find(f"atlas-{atlas}_dseg.nii.gz")) for atlas in N_NODES},
         "n_nodes": N_NODES,
         "skeleton_points": np.load(private / "points.npy"),
     }

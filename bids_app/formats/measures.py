@@ -18,7 +18,7 @@ from bids_app.formats.bundles import load_bundle
 from bids_app.formats.layout import OutputLayout
 from bids_app.formats.matrices import read_matrix, read_nodes
 from bids_app.formats.record import ScanRecord
-from bids_app.formats.thickness import REGIONAL, read_named, read_vertices
+from bids_app.formats.thickness import LONGITUDINAL, REGIONAL, read_named, read_vertices
 from bids_app.methods.skeleton import Projection
 from bids_app.runtime.parallel import parallel_map
 from bids_app.study.geometry import Edges, Geometry, Regions, Skeleton, Vertices, Voxels
@@ -72,6 +72,7 @@ def gather_measure(layout: OutputLayout, records: list[ScanRecord], name: str) -
         unread(len(usable), geometry),
         geometry,
         is_volume=is_volume,
+        saw_later_visits=any(LONGITUDINAL in record.methods for record in usable),
         is_secondary=name in first.secondary,
         head_size=np.array([r.head_size_ml for r in usable], float) if is_volume else None,
         unusable=unusable,

@@ -25,5 +25,7 @@ class Measure:
     variants: dict[Scan, str] = field(default_factory=dict)
     """How each scan's own data shaped its processing, such as by having a field map."""
     methods: list[str] = field(default_factory=list)
+    saw_later_visits: bool = False
+    """Whether a longitudinal pipeline made some baseline together with its follow-up."""
     is_secondary: bool = False
     """Such a measure is analysed only where it is named."""

@@ -159,7 +159,7 @@ def test_folders_map_to_visits(tmp_path):
     make(root / "template", files={"base-tps": ""})
     assert find_subjects(tmp_path) == {
         Scan("sub-07"): root / "07",
-        Scan("sub-a", "ses-1"): root / long,
+        Scan("sub-a", "ses-1"): root / "sub-a_ses-1",
         Scan("sub-a", "ses-2"): root / "sub-a_ses-2",
         Scan("sub-c", "ses-x"): root / "sub-c/ses-x",
     }
@@ -195,7 +195,7 @@ def test_tables_are_joined_by_visit_and_other_quantities_are_passed_over(tmp_pat
     root, long = tmp_path / "tables", "sub-01_ses-a.long.base"
     for side, mm in zip(HEMISPHERES, MM.reshape(2, -1), strict=True):
         own = [name for name in DESIKAN_KILLIANY if name[:2] == side]
-        rows = [["sub-01_ses-a", *mm + 1], [long, *mm], ["base", *mm], ["2_ses-a", 0, *mm[1:]]]
+        rows = [["sub-01_ses-a", *mm], [long, *mm + 1], ["base", *mm], ["2_ses-a", 0, *mm[1:]]]
         rows += [["sub-03_ses-a", *mm]] * (side == "lh")
         for corner, kind in [("", "thickness"), ("DKTatlas.", "thickness"), ("", "area")]:
             header = [f"{side}.aparc.{corner}{kind}", *(f"{name}_{kind}" for name in own)]
@@ -215,7 +215,7 @@ def test_tables_are_joined_by_visit_and_other_quantities_are_passed_over(tmp_pat
     assert found.unusable == {
         Scan("sub-03", "ses-a"): "most values of the right cortex are missing"
     }
-    assert "not independent" in found.methods[-1]
+    assert found.saw_later_visits and "not independent" in found.methods[-1]
 
 
 def test_enigma_tables(tmp_path, group):

@@ -35,6 +35,11 @@ GAIN = "gain from imaging"
 def obstacle(sample: Sample, settings: Settings) -> str:
     if sample.outcome is None:
         return "no outcome is named; use --outcome-column or --scale"
+    if sample.outcome.after_scan and sample.measure.saw_later_visits:
+        return (
+            "a longitudinal pipeline made the baseline together with later scans, so it cannot "
+            "forecast; give the cross-sectional results"
+        )
     values = sample.discovery.patients.people["outcome"].dropna()
     if values.nunique() < 2:
         return f"{sample.outcome.name} does not vary among the {len(values)} patients who have it"

@@ -95,8 +95,6 @@ def read_cat12(
     realigned = any(re.search(r"mwp\drsub-", path.name) for path in stack.files.values()) or any(
         any(root.rglob(sign)) for root in roots for sign in ("*mwp?avg_*", "catlong_*")
     )
-    if realigned:
-        log.warning("%s To predict an outcome, segment each visit alone.", LONGITUDINAL)
     stack.leave_out_partial()
     ours = 0.0 if prefix else fwhm_mm
     geometry = stack.geometry(stack.mean.data > MASK_THRESHOLD, "CAT12", fitted)
@@ -110,6 +108,7 @@ def read_cat12(
         head_size=np.array([reports[scan][0] for scan in stack.files]),
         unusable=unusable | stack.unusable,
         processing={"tool": "CAT12", "smoothing_fwhm_mm": f"as {prefix}mwp" if prefix else ours},
+        saw_later_visits=realigned,
         variants={scan: f"CAT12 {reports[scan][1]}".strip() for scan in stack.files},
         methods=[
             "Modulated tissue maps in standard space and total intracranial volume were read from "

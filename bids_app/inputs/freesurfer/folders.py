@@ -67,7 +67,8 @@ def visits_among(names: Iterable[str]) -> dict[Scan, str]:
             candidates[_scan(name)].append(name)
     chosen = {}
     for scan, own in sorted(candidates.items()):
-        own = [name for name in own if LONG in name] or own
+        # Only baselines are analysed, and a longitudinal one has seen the follow-up.
+        own = [name for name in own if LONG not in name] or own
         chosen[scan] = scan.name if scan.name in own else own[0]
         if len(own) > 1:
             log.warning("%s are one visit. Only %s is read.", " and ".join(own), chosen[scan])

@@ -58,8 +58,6 @@ def read_group(
             f"{path} has {both[0].name}, and {both[0].participant_id} without a visit. Name the "
             "visit of every subject, as in sub-01_ses-pre."
         )
-    if LONGITUDINAL in measures[0].methods:
-        log.warning("%s To predict an outcome, give the cross-sectional runs alone.", LONGITUDINAL)
     return {measure.name: measure for measure in measures}
 
 
@@ -169,6 +167,7 @@ def _regional(
         head_size=values[HEAD_SIZE].to_numpy(float) if HEAD_SIZE in values else None,
         unusable=unusable,
         processing={"tool": FREESURFER},
+        saw_later_visits=bool(longitudinal),
         variants=_variants(versions, longitudinal),
         methods=[methods, LONGITUDINAL] if longitudinal else [methods],
     )

@@ -108,8 +108,9 @@ def test_an_existing_freesurfer_folder_is_read_and_no_study_is_mixed(
     (tmp_path / "mriqc/dataset_description.json").write_text('{"GeneratedBy": [{"Name": "MRIQC"}]}')
     options = ["--measures", "thickness"]
     subjects = tmp_path / "freesurfer"
-    for name in ("sub-flanker01", "sub-flanker01.long.base"):
-        shutil.copytree(real_data / "raw/freesurfer/sub-flanker01", subjects / name)
+    shutil.copytree(
+        real_data / "raw/freesurfer/sub-flanker01", subjects / "sub-flanker01.long.base"
+    )
     given = ["-d", subjects, f"qc={tmp_path / 'mriqc'}"]
     assert run(tmp_path, "participant", *options, *given) == 66
 
@@ -119,6 +120,12 @@ def test_an_existing_freesurfer_folder_is_read_and_no_study_is_mixed(
         freesurfers(real_data)
     )
     assert done.quality["mriqc_cjv"] == 0.4 and not list(tmp_path.glob("out/sub-*/anat/*probseg*"))
+    (tmp_path / "bids/participants.tsv").write_text(
+        "participant_id\tBDI_ses-a\tBDI_ses-b\nflanker01\t9\t2"
+    )
+    visits = ["--scale", "BDI", "--baseline-session", "a", "--followup-session", "b"]
+    assert run(tmp_path, "group", "--analysis", "outcome", *visits) == 65
+    assert "cannot forecast" in caplog.text
     assert run(tmp_path, "participant", *options) == 64 and "by FreeSurfer" in caplog.text
 
 
@@ -128,6 +135,12 @@ def test_freesurfer_is_looked_for_only_if_it_is_to_run(
     add_t1w(tmp_path, real_data, "sub-flanker01")
     monkeypatch.setenv("PATH", str(tmp_path))
     options = ["--measures", "thickness", "--engine", "surface=freesurfer", "--dry-run"]
+    (tmp_path / "bids/participants.tsv").write_text(
+        "participant_id\tBDI_ses-a\tBDI_ses-b\nflanker01\t9\t2"
+    )
+    visits = ["--scale", "BDI", "--baseline-session", "a", "--followup-session", "b"]
+    assert run(tmp_path, "group", "--analysis", "outcome", *visits) == 65
+    assert "cannot forecast" in caplog.text
     assert run(tmp_path, "participant", *options) == 64 and "recon-all" in caplog.text
     assert run(tmp_path, "participant", *options, "-d", real_data / "raw/freesurfer") == 0
     assert run(tmp_path, "participant", *options, "--fs-no-reconall") == 0
