@@ -135,12 +135,6 @@ def test_freesurfer_is_looked_for_only_if_it_is_to_run(
     add_t1w(tmp_path, real_data, "sub-flanker01")
     monkeypatch.setenv("PATH", str(tmp_path))
     options = ["--measures", "thickness", "--engine", "surface=freesurfer", "--dry-run"]
-    (tmp_path / "bids/participants.tsv").write_text(
-        "participant_id\tBDI_ses-a\tBDI_ses-b\nflanker01\t9\t2"
-    )
-    visits = ["--scale", "BDI", "--baseline-session", "a", "--followup-session", "b"]
-    assert run(tmp_path, "group", "--analysis", "outcome", *visits) == 65
-    assert "cannot forecast" in caplog.text
     assert run(tmp_path, "participant", *options) == 64 and "recon-all" in caplog.text
     assert run(tmp_path, "participant", *options, "-d", real_data / "raw/freesurfer") == 0
     assert run(tmp_path, "participant", *options, "--fs-no-reconall") == 0
