@@ -11,13 +11,17 @@ def entities(path: Path) -> dict[str, str]:
     return {key: value for key, _, value in (p.partition("-") for p in pairs)} | {"suffix": suffix}
 
 
+def depth(image: Path) -> int:
+    """How many parts an image's path has below the dataset's root."""
+    return 4 if image.parent.parent.name.startswith("ses-") else 3
+
+
 def inherited(image: Path, extension: str) -> list[Path]:
     """Those with this `extension`, from the dataset's root down to the image's own."""
     own = entities(image).items()
-    depth = 4 if image.parent.parent.name.startswith("ses-") else 3
     return [
         path
-        for folder in reversed(image.parents[:depth])
+        for folder in reversed(image.parents[: depth(image)])
         for path in sorted(folder.glob(f"*{extension}"), key=lambda path: len(path.name))
         # A name with another dot, as in dwi.old.bvec, is somebody's backup.
         if "." not in path.stem and entities(path).items() <= own

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bids_app.formats.images import sidecar
+from bids_app.inputs.sidecars import depth
 from bids_app.runtime.cache import Paths, StepCache
 from bids_app.runtime.files import write_json
 
@@ -32,8 +33,7 @@ def pick(files: Paths, roles: Iterable[str]) -> dict[str, Path]:
 
 def raw_uri(path: Path) -> str:
     """The BIDS URI of an image in the raw dataset."""
-    depth = 4 if path.parent.parent.name.startswith("ses-") else 3
-    return "bids:raw:" + "/".join(path.parts[-depth:])
+    return "bids:raw:" + "/".join(path.parts[-depth(path) :])
 
 
 def _describe(inputs: Paths, outputs: Paths, *, sidecars: dict[str, dict[str, Any]]) -> None:

@@ -1,5 +1,6 @@
 """The cores, memory and library versions that a run has. Light enough to import before NumPy."""
 
+import os
 import platform
 from importlib import metadata
 
@@ -17,6 +18,11 @@ THREAD_VARIABLES = (
 
 def thread_variables(n_threads: int) -> dict[str, str]:
     return dict.fromkeys(THREAD_VARIABLES, str(n_threads))
+
+
+def own_threads() -> int:
+    """How many `thread_variables` gave this process, to pass on to another program."""
+    return int(os.environ.get("OMP_NUM_THREADS", 1))
 
 
 def cores(requested: int | None) -> int:

@@ -18,6 +18,7 @@ from bids_app.inputs.freesurfer.vertices import has_surfaces
 from bids_app.inputs.images import opened
 from bids_app.runtime.commands import CommandError, find_program, run_command
 from bids_app.runtime.files import file_hash, write_text
+from bids_app.runtime.machine import own_threads
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +98,7 @@ def _attempt(t1w: list[Path], attempts: Path, name: str, licence: Path | None) -
         link = folder / f"T1w{number}.nii{'.gz' * (image.suffix == '.gz')}"
         link.symlink_to(image.absolute())
         flags += ["-i", str(link)]
-    threads, subject = int(os.environ.get("OMP_NUM_THREADS", "1")), folder / name
+    threads, subject = own_threads(), folder / name
     log.info("Running recon-all, which takes hours. Its log is %s", subject / LOG)
     run_command(
         ["recon-all", "-all", *flags, "-subjid", name, "-sd", folder, "-openmp", threads],

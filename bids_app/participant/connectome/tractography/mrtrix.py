@@ -1,6 +1,5 @@
 """Deconvolution, tracking and filtering by MRtrix3."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import compress, islice
@@ -19,6 +18,7 @@ from bids_app.participant.connectome.tractography.streamlines import (
     Tractogram,
 )
 from bids_app.runtime.commands import run_command
+from bids_app.runtime.machine import own_threads
 
 MRTRIX_PROGRAMS = ("dwi2response", "dwi2fod", "tckgen", "tcksift")
 
@@ -31,7 +31,7 @@ class Workspace:
     seed: int
 
     def run(self, *arguments: object) -> None:
-        threads = int(os.environ.get("OMP_NUM_THREADS", 1))
+        threads = own_threads()
         # With 1, MRtrix3 still runs a pipeline's stages side by side, and does not repeat itself.
         run_command(
             [*arguments, "-nthreads", threads if threads > 1 else 0],

@@ -18,6 +18,7 @@ from bids_app.participant.diffusion.alignment.head import Head
 from bids_app.participant.diffusion.alignment.merging import OVERHANG, Merged, merge, split_shells
 from bids_app.participant.diffusion.alignment.shell import Shell
 from bids_app.runtime.commands import CommandError, find_program, run_command
+from bids_app.runtime.machine import own_threads
 
 EDDY_NAMES = ("eddy_cpu", "eddy_openmp", "eddy")
 # Smoothing the first iterations lets eddy follow a head that moved between runs.
@@ -148,7 +149,7 @@ def _run(names: tuple[str, ...], options: list[str], folder: Path) -> None:
     program = find_program(*names, suite="FSL")
     # Older releases have no such option, and follow OMP_NUM_THREADS.
     if "--nthr" in run_command([program, "--help"], environment=ENVIRONMENT, check=False):
-        options = [*options, f"--nthr={int(os.environ.get('OMP_NUM_THREADS', 1))}"]
+        options = [*options, f"--nthr={own_threads()}"]
     run_command([program, *options], folder=folder, environment=ENVIRONMENT)
 
 

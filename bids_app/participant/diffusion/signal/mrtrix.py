@@ -1,6 +1,5 @@
 """Denoising and Gibbs removal by MRtrix3."""
 
-import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,13 +8,14 @@ import numpy as np
 from bids_app.formats.images import Volume
 from bids_app.formats.series import Run
 from bids_app.runtime.commands import run_command
+from bids_app.runtime.machine import own_threads
 
 MRTRIX_PROGRAMS = ("dwidenoise", "mrdegibbs")
 
 
 def clean_with_mrtrix(run: Run, *, denoising: bool) -> tuple[np.ndarray, np.ndarray | None]:
     """The cleaned data and, if they were denoised, each voxel's noise SD."""
-    threads = int(os.environ.get("OMP_NUM_THREADS", 1))
+    threads = own_threads()
     plane = ",".join(str(axis) for axis in range(3) if axis != run.slice_axis)
     with TemporaryDirectory() as name:
         folder = Path(name)
